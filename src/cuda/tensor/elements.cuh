@@ -28,6 +28,13 @@ ANYMUL_HD void with_unsigned(std::size_t bytes, Visit visit) {
   }
 }
 
+template <class Operand, int kCount>
+__device__ __forceinline__ void decode_all(const Encoder& encoder, Operand (&operands)[kCount]) {
+  if (!encoder.needs_decoding()) return;
+#pragma unroll
+  for (Operand& operand : operands) operand = encoder.decode(static_cast<std::uint32_t>(operand));
+}
+
 template <class Element>
 __device__ __forceinline__ OperandOf<Element> load_operand(const Encoder& encoder, const void* data,
                                                            std::int64_t index) {

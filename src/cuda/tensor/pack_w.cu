@@ -28,49 +28,90 @@ struct Job {
   int chunks_per_filter;
 };
 
+/// The weight that an element of x's row meets.
+struct Source {
+  std::int64_t offset = 0;
+  int term = 0;
+  int channels = 0;  ///< how many are left from this one on
+
+  [[nodiscard]] __device__ __forceinline__ bool exists() const { return channels > 0; }
+};
+
+__device__ __forceinline__ Source locate(const Job& job, int x_element, const TermRange& range) {
+  const Geometry& geometry = job.geometry;
+  const auto [position, element] = job.position_elements.divide(x_element);
+  const auto [x_term, channel] = job.term_elements.divide(element);
+  const int term = job.looks_up ? range.first + x_term : x_term;
+  const bool exists = position < job.positions_per_row && term >= range.first &&
+                      term < range.first + (job.looks_up ? 1 : range.count);
+  return {position * geometry.w.column + channel * geometry.w.channel, term,
+          exists ? static_cast<int>(geometry.channels) - channel : 0};
+}
+
+/// The weights that meet every `kStep`th element of one vector of x's row, from `x_element` on.
+template <class Element, int kStep>
+struct Weights {
+  static constexpr int kCount = kVectorBytes / sizeof(Element) / kStep;
+
+  Source sources[kCount];
+  OperandOf<Element> operands[kCount];
+
+  __device__ __forceinline__ Weights(const Job& job, std::int64_t row, int x_element,
+                                     const TermRange& range) {
+    if (job.term_elements.value() % (kCount * kStep) == 0) {
+      const Source first = locate(job, x_element, range);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        sources[i] = {first.offset + i * kStep * job.geometry.w.channel, first.term,
+                      first.channels - i * kStep};
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) sources[i] = locate(job, x_element + i * kStep, range);
+    }
+
+    // Small weights take as long as their loads' latency, so all of them start together.
+    take_turn_in_stream();
+    with_unsigned(size_of(job.encoder.type.dtype), [&]<class Stored>(Stored) {
+      const Stored* const from = static_cast<const Stored*>(job.w) + row;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        operands[i] =
+            sources[i].exists() ? static_cast<OperandOf<Element>>(from[sources[i].offset]) : 0;
+      }
+    });
+    decode_all(job.encoder, operands);
+  }
+};
+
 /// Vector `vector` of the `w_chunk`th chunk that meets x's chunk at `x_byte`, in a phase of
 /// `range`.
 template <class Element>
 __device__ __forceinline__ auto encode_vector(const Job& job, std::int64_t row, int x_byte,
                                               int w_chunk, int vector, const TermRange& range) {
   constexpr int kCount = kVectorBytes / sizeof(Element);
-  const Geometry& geometry = job.geometry;
-  const auto source = [&](int x_element, int& x_term, OperandOf<Element>& operand) {
-    const auto [position, element] = job.position_elements.divide(x_element);
-    const auto [term, channel] = job.term_elements.divide(element);
-    if (position >= job.positions_per_row || channel >= geometry.channels || term < x_term ||
-        term >= x_term + (job.looks_up ? 1 : range.count))
-      return false;
-    x_term = term;
-    operand = load_operand<Element>(
-        job.encoder, job.w, row + position * geometry.w.column + channel * geometry.w.channel);
-    return true;
-  };
-
   Vector<Element, kCount> factors{};
-  OperandOf<Element> operand = 0;
   if constexpr (sizeof(Element) == 1) {
     if (job.looks_up) {
       // The order in which `multiply_looked_up` takes the codes.
       const int first = x_byte + w_chunk * kCodesPerChunk + vector % 2 * kVectorBytes + vector / 2;
+      const Weights<Element, kTermsPerLookUp> weights(job, row, first, range);
 #pragma unroll
-      for (int i = 0; i < kCount; i += kTermsPerLookUp) {
-        if (int only = 0; !source(first + i, only, operand)) continue;
-#pragma unroll
-        for (int term = 0; term < kTermsPerLookUp; ++term) {
-          if (term < range.count)
-            factors.values[i + term] = job.encoder.factor<Element>(operand, range.first + term);
-        }
+      for (int i = 0; i < kCount; ++i) {
+        const int code = i / kTermsPerLookUp;
+        const int term = i % kTermsPerLookUp;
+        if (!weights.sources[code].exists() || term >= range.count) continue;
+        factors.values[i] = job.encoder.factor<Element>(weights.operands[code], range.first + term);
       }
       return factors;
     }
   }
+  const Weights<Element, 1> weights(job, row, x_byte / sizeof(Element) + vector * kCount, range);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (int term = range.first;
-        source(x_byte / sizeof(Element) + vector * kCount + i, term, operand)) {
-      factors.values[i] = job.encoder.factor<Element>(operand, term + w_chunk);
-    }
+    const Source& source = weights.sources[i];
+    if (!source.exists()) continue;
+    factors.values[i] = job.encoder.factor<Element>(weights.operands[i], source.term + w_chunk);
   }
   return factors;
 }
@@ -80,7 +121,6 @@ template <class Element>
 __global__ void __launch_bounds__(kPackThreads)
     pack_chunks(const __grid_constant__ Job job, std::int64_t count) {
   constexpr int kFilters = kPackThreads / kVectorsPerChunk;
-  take_turn_in_stream();
   const Geometry& geometry = job.geometry;
   const Schedule& schedule = job.schedule;
   const std::int64_t bands = ceil_div(geometry.filters, kFilters);

@@ -66,12 +66,7 @@ __device__ __forceinline__ void load_operands(const Job& job, int position, int 
       }
     }
   });
-  if (job.encoder.needs_decoding()) {
-#pragma unroll
-    for (Operand& operand : operands) {
-      operand = job.encoder.decode(static_cast<std::uint32_t>(operand));
-    }
-  }
+  decode_all(job.encoder, operands);
 }
 
 /// One look-up gives four terms of a code. Transposing gives 16 channels of each term.
