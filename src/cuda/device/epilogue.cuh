@@ -119,13 +119,23 @@ __device__ __forceinline__ void alter(const Work& work, const Block<Real>& block
     const Real weight = is_out ? static_cast<Real>(epilogue.beta) : 1;
     const void* data = is_out ? epilogue.out : epilogue.residual.data;
     const DType dtype = is_out ? epilogue.out_dtype : epilogue.residual.dtype;
-    for_each_element(work, block, is_out ? strip.out : strip.residual,
-                     is_out ? epilogue.out_strides.channel : epilogue.residual.strides.channel,
-                     [&](Real& value, std::int64_t at) {
-                       value += rounded_product(weight, dtype == DType::f32
-                                                            ? static_cast<const float*>(data)[at]
-                                                            : load_as<Real>(data, dtype, at));
-                     });
+    constexpr int kBatch = 4;
+    const auto add = [&](const PlacedSum<Real>(&batch)[kBatch]) {
+      Real addends[kBatch] = {};
+      const auto load = [&](DType type) {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          if (batch[i].exists) addends[i] = load_as<Real>(data, type, batch[i].offset);
+        }
+      };
+      // With a known type no branch parts the loads, so their latencies overlap.
+      dtype == DType::f32 ? load(DType::f32) : load(dtype);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) *batch[i].sum += rounded_product(weight, addends[i]);
+    };
+    for_each_batch<kBatch>(
+        work, block, is_out ? strip.out : strip.residual,
+        is_out ? epilogue.out_strides.channel : epilogue.residual.strides.channel, add);
   }
   if (epilogue.activation != Activation::none && !work.passes.rectifies) {
 #pragma unroll 1

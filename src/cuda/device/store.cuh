@@ -36,42 +36,72 @@ struct Strip {
   }
 };
 
-/// Calls `visit(sum, offset)` for each sum that exists, with lanes along the tensor's dense axis.
-template <class T, class Visit>
-__device__ __forceinline__ void for_each_element(const Work& work, const Block<T>& block,
-                                                 std::int64_t pixel_offset,
-                                                 std::int64_t filter_stride, Visit visit) {
+/// One of a lane's sums, and its place in a tensor.
+template <class T>
+struct PlacedSum {
+  T* sum;
+  std::int64_t offset;
+  bool exists;
+};
+
+/// Calls `visit` with `kBatch` sums at a time, with lanes along the tensor's dense axis.
+template <int kBatch, class T, class Visit>
+__device__ __forceinline__ void for_each_batch(const Work& work, const Block<T>& block,
+                                               std::int64_t pixel_offset,
+                                               std::int64_t filter_stride, Visit visit) {
   const int lane = lane_index();
   const int pixels = work.piece.pixels - block.first_pixel;
   const int filters = work.filters - block.first_filter;
+  const auto in_batches = [&](auto place) {
+#pragma unroll 1
+    for (int first = 0; first < kBlockSums / kWarp; first += kBatch) {
+      PlacedSum<T> batch[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) batch[i] = place(first + i);
+      visit(batch);
+    }
+  };
   if (filter_stride == 1) {
-#pragma unroll 4
-    for (int pixel = 0; pixel < kBlockPixels; ++pixel) {
-      const std::int64_t offset = __shfl_sync(kWholeWarp, pixel_offset, pixel);
-      if (pixel < pixels && lane < filters) {
-        visit(block.at(pixel, lane), offset + block.first_filter + lane);
-      }
-    }
-  } else if (lane % kBlockPixels < pixels) {
-    std::int64_t offset = pixel_offset + (block.first_filter + lane / kBlockPixels) * filter_stride;
-#pragma unroll 4
-    for (int filter = lane / kBlockPixels; filter < min(filters, kBlockFilters); filter += 2) {
-      visit(block.at(lane % kBlockPixels, filter), offset);
-      offset += 2 * filter_stride;
-    }
+    in_batches([&](int pixel) {
+      return PlacedSum<T>{&block.at(pixel, lane),
+                          __shfl_sync(kWholeWarp, pixel_offset, pixel) + block.first_filter + lane,
+                          pixel < pixels && lane < filters};
+    });
+  } else {
+    const int pixel = lane % kBlockPixels;
+    const int own = lane / kBlockPixels;
+    const std::int64_t offset = pixel_offset + (block.first_filter + own) * filter_stride;
+    in_batches([&](int pair) {
+      return PlacedSum<T>{&block.at(pixel, 2 * pair + own), offset + 2 * pair * filter_stride,
+                          pixel < pixels && 2 * pair + own < filters};
+    });
   }
   __syncwarp();
+}
+
+/// Sums are read a batch ahead, so that their latencies overlap.
+template <class Out, class T>
+__device__ __forceinline__ void store_elements(const Work& work, const Block<T>& block,
+                                               const Strip& strip) {
+  constexpr int kBatch = 32 / sizeof(T);
+  Out* const out = static_cast<Out*>(work.epilogue.out);
+  const auto store = [&](const PlacedSum<T>(&batch)[kBatch]) {
+    Out values[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) values[i] = static_cast<Out>(*batch[i].sum);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (batch[i].exists) out[batch[i].offset] = values[i];
+    }
+  };
+  for_each_batch<kBatch>(work, block, strip.out, work.epilogue.out_strides.channel, store);
 }
 
 template <class Out, class T>
 __device__ __forceinline__ void store_block(const Work& work, const Block<T>& block,
                                             const Strip& strip) {
+  if (!work.passes.stores_vectors) return store_elements<Out>(work, block, strip);
   Out* const out = static_cast<Out*>(work.epilogue.out);
-  if (!work.passes.stores_vectors) {
-    for_each_element(work, block, strip.out, work.epilogue.out_strides.channel,
-                     [&](T value, std::int64_t at) { out[at] = static_cast<Out>(value); });
-    return;
-  }
   const int pixel = lane_index() / 8;
   const int filter = lane_index() % 8 * 4;
   const int pixels = block.first_filter + filter < work.filters

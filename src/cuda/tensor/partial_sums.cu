@@ -9,7 +9,8 @@ namespace {
 constexpr int kThreads = kBlockSums / 4;
 
 template <MathKind kKind>
-__global__ void __launch_bounds__(kThreads, 6) finish_kernel(const __grid_constant__ Work work) {
+__global__ void __launch_bounds__(kThreads, kKind == MathKind::f64 ? 4 : 6)
+    finish_kernel(const __grid_constant__ Work work) {
   using Sum = typename Math<kKind>::Sum;
   using Addend = std::conditional_t<std::is_integral_v<Sum>, std::uint32_t, Sum>;
   __shared__ Vector<Sum, 4> sums[kThreads];
