@@ -93,6 +93,20 @@ TEST(TensorPlanning, MisalignedChannelsAreReadInPlaceOnHopper) {
   }
 }
 
+TEST(TensorPlanning, MisalignedWindowsAreNotPacked) {
+  for (const auto& [dtype, reach] :
+       {std::pair{DType::f16, gpu::Reach::skew_and_slide}, {DType::f32, gpu::Reach::skew}}) {
+    TensorSpec x =
+        TensorSpec::dense(dtype, {32, 128, 28, 28}, Device::cuda(), Layout::channels_last);
+    x.alignment = 4;
+    const Problem problem =
+        Problem::conv2d({x, TensorSpec::dense(dtype, {128, 128, 3, 3}, Device::cuda())},
+                        {.padding = {1, 1, 1, 1}}, {});
+    const Config config = survey_on(90, problem).choices.at(0).candidate.config;
+    EXPECT_EQ(gpu::Choice::from(config).reach, reach);
+  }
+}
+
 TEST(TensorPlanning, ShallowLayersTakeFewTallTiles) {
   for (const std::int64_t batch : {8, 32, 256}) {
     const Problem problem =

@@ -145,6 +145,37 @@ Cases offsets() {
       cases.emplace_back(in_order(conv, Order::turned)).x_storage = storage;
       cases.emplace_back(product(kind, {2, 70, channels}, {2, channels, 72})).x_storage = {
           Order::plain, offset, offset};
+      const Case sliding =
+          convolution(kind, {2, channels, 7, 21}, {36, channels, 2, 2 + offset % 2}, offset % 3, 1,
+                      1 + offset / 2 % 2);
+      Case& test = cases.emplace_back(in_order(sliding, Order::turned));
+      test.x_storage = test.w_storage = storage;
+    }
+  }
+  return cases;
+}
+
+/// Each type of output at each distance from a vector, with whole and partial blocks of filters.
+Cases output_offsets() {
+  std::vector<Case> typed;
+  for (const Kind& kind : std::vector<Kind>{{"exact"},
+                                            {"exact", f16, f16},
+                                            {"exact", bf16, bf16},
+                                            {"exact", f64, f64},
+                                            {"exact", i8, i8},
+                                            {"exact", i8, i8, Precision::strict, i64}}) {
+    typed.push_back(product(kind, {45, 256}, {256, 0}));
+  }
+  typed.emplace_back(typed.front()).options.quantize_out = {0.5F, 3, -128, 127};
+  typed.emplace_back(typed.front()).options.beta = 0.5;
+  Cases cases;
+  for (Case test : typed) {
+    for (const int filters : {4, 44, 64}) {
+      for (int offset = 1; offset < 4; ++offset) {
+        test.w_shape[1] = filters;
+        test.out_storage = {Order::plain, offset == 2 ? 4 : 0, offset};
+        cases.push_back(test);
+      }
     }
   }
   return cases;
@@ -408,6 +439,7 @@ std::span<const Family> families() {
       {"matrices", matrices},
       {"layouts", layouts},
       {"offsets", offsets, kEvery, false, true},
+      {"output_offsets", output_offsets, kEvery, false, true},
       {"epilogues", epilogues},
       {"quantized", quantized},
       {"special_values", special_values},

@@ -42,32 +42,71 @@ class AlignedReader {
   int first_row_ = warp_index() * kBlockPixels;
 };
 
-/// `ldmatrix` needs aligned rows, so each lane loads its own words.
-template <MathKind kKind>
-class SkewedReader {
- public:
-  __device__ __forceinline__ explicit SkewedReader(int skew)
-      : first_word_((warp_index() * kBlockPixels + lane_index() / 4) * kSkewedChunkBytes +
-                    (lane_index() % 4 + skew / 4) * 4),
-        shift_(skew % 4 * 8) {}
+/// The row of a stage that holds the first tap of this warp's pixel `index`.
+__device__ __forceinline__ int staged_row(const Work& work, const Tile& tile, int index) {
+  const FastDivisor& width = work.piece.columns;
+  const int pixel = warp_index() * kBlockPixels + index;
+  const int lines = width.divide(width.divide(tile.pixel).remainder + pixel).quotient;
+  return pixel + lines * work.x.overhang();
+}
 
-  __device__ __forceinline__ Chunk operator()(const Ring::Stage& stage) const {
-    constexpr int kToLowerRows = 8 * kSkewedChunkBytes;
+/// The tensor cores cannot skip each line's overhang, but `ldmatrix` can.
+class SlidingReader {
+ public:
+  __device__ __forceinline__ SlidingReader(const Work& work, const Tile& tile)
+      : first_row_(staged_row(work, tile, lane_index() % 16)) {}
+
+  __device__ __forceinline__ Chunk operator()(const Ring::Stage& stage, int slide) const {
+    const std::uint32_t row = stage.x + swizzled(first_row_ + slide, lane_index() / 16);
     return Chunk::from([&](int step) {
-      const std::uint32_t left = stage.x + first_word_ + step * 2 * kVectorBytes;
-      const std::uint32_t right = left + kVectorBytes;
-      return Fragment{word(left), word(left + kToLowerRows), word(right),
-                      word(right + kToLowerRows)};
+      Fragment fragment;
+      load_matrices(fragment.words, row ^ (step * kChunkBytes / kStepsPerChunk));
+      return fragment;
     });
   }
 
  private:
-  __device__ __forceinline__ std::uint32_t word(std::uint32_t address) const {
-    const std::uint32_t low = load_shared(address);
-    return element_bytes(kKind) == 4 ? low : __funnelshift_r(low, load_shared(address + 4), shift_);
+  int first_row_;
+};
+
+/// `ldmatrix` needs aligned rows, so each lane loads its own words.
+template <MathKind kKind>
+class SkewedReader {
+ public:
+  __device__ __forceinline__ SkewedReader(const Work& work, const Tile& tile)
+      : upper_(first_word(work, tile, lane_index() / 4)),
+        lower_(first_word(work, tile, lane_index() / 4 + 8)),
+        shift_(work.x.skew() % 4 * 8) {}
+
+  __device__ __forceinline__ Chunk operator()(const Ring::Stage& stage, int slide = 0) const {
+    const std::uint32_t rows = stage.x + slide * kSkewedChunkBytes;
+    if (element_bytes(kKind) == 4 || shift_ == 0) {
+      return read(rows, [](std::uint32_t address) { return load_shared(address); });
+    }
+    return read(rows, [&](std::uint32_t address) {
+      return __funnelshift_r(load_shared(address), load_shared(address + 4), shift_);
+    });
   }
 
-  std::uint32_t first_word_;
+ private:
+  static __device__ __forceinline__ std::uint32_t first_word(const Work& work, const Tile& tile,
+                                                             int pixel) {
+    return staged_row(work, tile, pixel) * kSkewedChunkBytes +
+           (lane_index() % 4 + work.x.skew() / 4) * 4;
+  }
+
+  template <class Word>
+  __device__ __forceinline__ Chunk read(std::uint32_t rows, Word word) const {
+    return Chunk::from([&](int step) {
+      const std::uint32_t left = rows + step * 2 * kVectorBytes;
+      const std::uint32_t right = left + kVectorBytes;
+      return Fragment{word(left + upper_), word(left + lower_), word(right + upper_),
+                      word(right + lower_)};
+    });
+  }
+
+  std::uint32_t upper_;
+  std::uint32_t lower_;
   std::uint32_t shift_;
 };
 

@@ -66,7 +66,7 @@ __device__ __forceinline__ void load_tile(const Pipeline& pipeline, const Work& 
       // As late as can be: the kernel before may still run while the first copy is worked out.
       if (!has_turn) take_turn_in_stream();
       has_turn = true;
-      arrive_expecting(stage.filled, pipeline.shared.stage_bytes);
+      arrive_expecting(stage.filled, pipeline.shared.copied_bytes);
       if (work.x.flat) {
         copy_box(stage.x, pipeline.x, window, stage.filled);
       } else {

@@ -28,7 +28,7 @@ __device__ __forceinline__ void compute_tile(const Work& work, const Tile& tile,
     const auto multiply = [&]<bool kOtherW>(std::bool_constant<kOtherW>) {
       if constexpr (lifts_floats(kKind)) {
         if (kKind == MathKind::split_tf32 && work.x.skewed) {
-          multiply_floats<kKind>(sums, ring, chunks, schedule, SkewedReader<kKind>(work.x.skew()));
+          multiply_floats<kKind>(sums, ring, chunks, schedule, SkewedReader<kKind>(work, tile));
         } else {
           multiply_floats<kKind>(sums, ring, chunks, schedule, AlignedReader<kKind>());
         }
@@ -38,13 +38,11 @@ __device__ __forceinline__ void compute_tile(const Work& work, const Tile& tile,
             shared_address(shared) + layout.tables_at + index * kLookUpTableBytes);
       } else {
         if constexpr (kFilters <= kMaxFiltersBesideX && (is_integer(kKind) || !kOtherW)) {
-          if (work.x.slides) {
-            return multiply_sliding<kKind, kOtherW>(sums, ring, chunks, work, tile);
-          }
-          if (work.x.skewed) {
-            return multiply_skewed<kKind, kOtherW>(sums, ring, chunks,
-                                                   SkewedReader<kKind>(work.x.skew()));
-          }
+          const auto through = [&](const auto& reader) {
+            multiply_read<kKind, kOtherW>(sums, ring, chunks, work, reader);
+          };
+          if (work.x.skewed) return through(SkewedReader<kKind>(work, tile));
+          if (work.x.slides) return through(SlidingReader(work, tile));
         }
         multiply_shared<kKind, kOtherW>(sums, ring, chunks);
       }

@@ -50,42 +50,19 @@ __device__ __forceinline__ void complete(Sum (&sums)[kCount], Issue issue) {
   pin(sums);
 }
 
-/// No lifting, but x passes through registers, since only `ldmatrix` can skip each line's overhang.
-template <MathKind kKind, bool kUnsignedW, class Sum, int kCount>
-__device__ __forceinline__ void multiply_sliding(Sum (&sums)[kCount], Ring& ring, int chunks,
-                                                 const Work& work, const Tile& tile) {
-  const FastDivisor& width = work.piece.columns;
-  const int pixel = warp_index() * kBlockPixels + lane_index() % 16;
-  const int lines = width.divide(width.divide(tile.pixel).remainder + pixel).quotient;
-  const int first_row = pixel + lines * work.x.overhang();
+/// No lifting, but x passes through registers, because it slides or is skewed.
+template <MathKind kKind, bool kUnsignedW, class Sum, int kCount, class Reader>
+__device__ __forceinline__ void multiply_read(Sum (&sums)[kCount], Ring& ring, int chunks,
+                                              const Work& work, const Reader& read) {
 #pragma unroll 1
   do {
     const Ring::Stage stage = ring.next_filled();
     int tap = 0;
 #pragma unroll 1
     do {
-      const std::uint32_t row =
-          stage.x + swizzled(first_row + tap * work.x.columns.dilation, lane_index() / 16);
-      const Chunk x = Chunk::from([&](int step) {
-        Fragment fragment;
-        load_matrices(fragment.words, row ^ (step * kChunkBytes / kStepsPerChunk));
-        return fragment;
-      });
+      const Chunk x = read(stage, tap * work.x.columns.dilation);
       complete(sums, [&] { x.multiply<kKind, kUnsignedW>(sums, stage, tap, true); });
     } while (++tap < work.schedule.w_chunks);
-    ring.release(stage);
-  } while (--chunks > 0);
-}
-
-/// No lifting, but x passes through registers, since the tensor cores read only aligned rows.
-template <MathKind kKind, bool kUnsignedW, class Sum, int kCount>
-__device__ __forceinline__ void multiply_skewed(Sum (&sums)[kCount], Ring& ring, int chunks,
-                                                const SkewedReader<kKind>& read) {
-#pragma unroll 1
-  do {
-    const Ring::Stage stage = ring.next_filled();
-    const Chunk x = read(stage);
-    complete(sums, [&] { x.multiply<kKind, kUnsignedW>(sums, stage, 0, true); });
     ring.release(stage);
   } while (--chunks > 0);
 }

@@ -45,7 +45,8 @@ constexpr int max_filters(MathKind kind) {
 struct SharedLayout {
   int stages = 0;
   int stage_bytes = 0;
-  int w_at = 0;  ///< in a stage, after x
+  int copied_bytes = 0;  ///< a stage without the gap that aligns w
+  int w_at = 0;          ///< in a stage, after x
   int blocks_at = 0;
   int tables_at = 0;
   int barriers_at = 0;

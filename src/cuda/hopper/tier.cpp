@@ -37,7 +37,7 @@ double cycles_per_chunk(const Load& load, const DeviceInfo& device) {
   constexpr double kSlidingCycles = 160;
   constexpr double kSkewCyclesPerPixel = 0.5;
   // A skewed row straddles two lines of L2.
-  constexpr double kSkewedTraffic = 2;
+  constexpr double kSkewedTraffic = 1.6;
 
   const TileShape& tile = load.tile;
   double multiply = tile.pixels * tile.filters / kSumsPerCycle;
@@ -63,6 +63,7 @@ double cycles_per_chunk(const Load& load, const DeviceInfo& device) {
 
 double cycles(const Load& load, const DeviceInfo& device) {
   constexpr double kCyclesPerTile = 600;
+  constexpr double kSkewCyclesPerTile = 800;
   constexpr double kStoredSumsPerCycle = 14;
   constexpr double kCyclesPerCluster = 2000;
   constexpr double kUnhiddenStart = 1000;
@@ -78,7 +79,7 @@ double cycles(const Load& load, const DeviceInfo& device) {
   // Copying less draws less power, which raises the clock.
   const double chunk = cycles_per_chunk(load, device) * (tile.cluster > 1 ? 0.98 : 1);
   const double ending = kCyclesPerTile + tile.pixels * tile.filters / kStoredSumsPerCycle;
-  const double first = load.chunks * chunk + ending;
+  const double first = load.chunks * chunk + ending + (load.skewed ? kSkewCyclesPerTile : 0);
   const double later = std::max(first, kTileLatency + kTileLatencyPerFilter * tile.filters);
   // Only such a block leaves registers to set up the next kernel's beside it.
   const bool is_small = tile.pixels == kWarpgroupPixels && tile.filters <= 128;
@@ -94,9 +95,13 @@ SharedLayout shared_layout(MathKind math, const Work& work, int tiles_per_block)
       math == MathKind::looked_up_int8 ? schedule.phase_count * kLookUpTableBytes : 0;
   const int barriers_bytes = 2 * kMaxStages * 8;
 
-  SharedLayout layout{.w_at = work.x.chunk_rows(tiling.pixels, work.piece.columns.value()) *
-                              staged_row_bytes(work)};
-  layout.stage_bytes = layout.w_at + schedule.w_chunks * tiling.filters * kChunkBytes;
+  const int x_bytes =
+      work.x.chunk_rows(tiling.pixels, work.piece.columns.value()) * staged_row_bytes(work);
+  const int w_bytes = schedule.w_chunks * tiling.filters * kChunkBytes;
+
+  SharedLayout layout{.copied_bytes = x_bytes + w_bytes,
+                      .w_at = round_up(x_bytes, kStageAlignment)};
+  layout.stage_bytes = layout.w_at + w_bytes;
   const int fit =
       (kSharedLimit - blocks_bytes - tables_bytes - barriers_bytes) / layout.stage_bytes;
   // A block that takes no more than it fills leaves room to start the next kernel beside it.

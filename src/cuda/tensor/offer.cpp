@@ -132,7 +132,8 @@ std::string add_scheme(const Tier& tier, const Task& task, const DeviceInfo& dev
   if (!indices_fit(task.geometry, scheme)) return "a size is beyond 32-bit indices";
 
   std::optional<std::int64_t> least_depth;
-  for (const Reach reach : {Reach::tap, Reach::skew, Reach::slide, Reach::span}) {
+  for (const Reach reach :
+       {Reach::tap, Reach::skew, Reach::slide, Reach::skew_and_slide, Reach::span}) {
     const std::optional<Route> route = route_for(tier, task, scheme, reach);
     if (!route) continue;
     const std::int64_t depth = packed_weights(task.geometry, route->format).filter;

@@ -25,8 +25,8 @@ std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme&
   const Geometry& geometry = task.geometry;
   const Axis& columns = geometry.columns;
   const bool spans = reach == Reach::span;
-  const bool slides = reach == Reach::slide;
-  const bool skewed = reach == Reach::skew;
+  const bool slides = reach == Reach::slide || reach == Reach::skew_and_slide;
+  const bool skewed = reach == Reach::skew || reach == Reach::skew_and_slide;
   if ((spans || slides) && columns.taps == 1) return {};
   if (skewed && (task.x_alignment >= kVectorBytes || scheme.looks_up())) return {};
   if (spans && columns.dilation != 1) return {};

@@ -16,6 +16,7 @@ enum class Reach : std::uint8_t {
   span,   ///< see `RowFormat::spans_window`
   slide,  ///< see `ActivationRows::slides`
   skew,   ///< see `ActivationRows::skewed`
+  skew_and_slide,
 };
 
 /// What a `Config` means to the tensor-core solvers.
