@@ -1,6 +1,7 @@
 // The host's share of the tensor-core solvers, on a described GPU. Needs no real one.
 #include <gtest/gtest.h>
 
+#include <optional>
 #include <random>
 #include <set>
 #include <tuple>
@@ -28,6 +29,15 @@ Problem layer(std::int64_t batch, DType dtype, const Multiplier& multiplier = {}
   return Problem::conv2d({TensorSpec::dense(dtype, {batch, 64, 56, 56}, Device::cuda(), layout),
                           TensorSpec::dense(dtype, {64, 64, 3, 3}, Device::cuda(), layout)},
                          {.padding = Padding::all(1)}, {multiplier});
+}
+
+/// A convolution that keeps the size of its channels-last x.
+Problem same_size(DType dtype, const Shape& x_shape, const Shape& w_shape,
+                  std::optional<int> x_alignment = {}) {
+  TensorSpec x = TensorSpec::dense(dtype, x_shape, Device::cuda(), Layout::channels_last);
+  x.alignment = x_alignment.value_or(x.alignment);
+  return Problem::conv2d({x, TensorSpec::dense(dtype, w_shape, Device::cuda())},
+                         {.padding = Padding::all(w_shape[2] / 2)});
 }
 
 Survey survey_on(int compute_capability, const Problem& problem, const PlanOptions& options = {}) {
@@ -83,11 +93,8 @@ TEST(TensorPlanning, AlignedChannelsAreReadInPlace) {
 
 TEST(TensorPlanning, MisalignedChannelsAreReadInPlaceOnHopper) {
   for (const DType dtype : {DType::f32, DType::f16, DType::i8}) {
-    TensorSpec x =
-        TensorSpec::dense(dtype, {32, 256, 56, 56}, Device::cuda(), Layout::channels_last);
-    x.alignment = static_cast<int>(size_of(dtype));
     const Problem problem =
-        Problem::conv2d({x, TensorSpec::dense(dtype, {64, 256, 1, 1}, Device::cuda())}, {}, {});
+        same_size(dtype, {32, 256, 56, 56}, {64, 256, 1, 1}, static_cast<int>(size_of(dtype)));
     EXPECT_EQ(survey_on(90, problem).choices.at(0).candidate.workspace_bytes, 0U);
     EXPECT_GT(survey_on(80, problem, {"mma"}).choices.at(0).candidate.workspace_bytes, 0U);
   }
@@ -96,12 +103,7 @@ TEST(TensorPlanning, MisalignedChannelsAreReadInPlaceOnHopper) {
 TEST(TensorPlanning, MisalignedWindowsAreNotPacked) {
   for (const auto& [dtype, reach] :
        {std::pair{DType::f16, gpu::Reach::skew_and_slide}, {DType::f32, gpu::Reach::skew}}) {
-    TensorSpec x =
-        TensorSpec::dense(dtype, {32, 128, 28, 28}, Device::cuda(), Layout::channels_last);
-    x.alignment = 4;
-    const Problem problem =
-        Problem::conv2d({x, TensorSpec::dense(dtype, {128, 128, 3, 3}, Device::cuda())},
-                        {.padding = {1, 1, 1, 1}}, {});
+    const Problem problem = same_size(dtype, {32, 128, 28, 28}, {128, 128, 3, 3}, 4);
     const Config config = survey_on(90, problem).choices.at(0).candidate.config;
     EXPECT_EQ(gpu::Choice::from(config).reach, reach);
   }
@@ -109,11 +111,7 @@ TEST(TensorPlanning, MisalignedWindowsAreNotPacked) {
 
 TEST(TensorPlanning, ShallowLayersTakeFewTallTiles) {
   for (const std::int64_t batch : {8, 32, 256}) {
-    const Problem problem =
-        Problem::conv2d({TensorSpec::dense(DType::f16, {batch, 64, 112, 112}, Device::cuda(),
-                                           Layout::channels_last),
-                         TensorSpec::dense(DType::f16, {64, 64, 1, 1}, Device::cuda())},
-                        {}, {});
+    const Problem problem = same_size(DType::f16, {batch, 64, 112, 112}, {64, 64, 1, 1});
     const Config config = survey_on(90, problem, {"hopper"}).choices.at(0).candidate.config;
     EXPECT_GT(gpu::Choice::from(config).tile.pixels, 64) << "batch " << batch;
   }

@@ -70,8 +70,8 @@ struct Weights {
       for (int i = 0; i < kCount; ++i) sources[i] = locate(job, x_element + i * kStep, range);
     }
 
+    take_turn_in_stream();  // Only now, so that the offsets overlap the kernel before.
     // Small weights take as long as their loads' latency, so all of them start together.
-    take_turn_in_stream();
     with_unsigned(size_of(job.encoder.type.dtype), [&]<class Stored>(Stored) {
       const Stored* const from = static_cast<const Stored*>(job.w) + row;
 #pragma unroll
