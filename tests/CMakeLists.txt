@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-# The command line's tests and the fuzzers are programs of their own.
-list(FILTER sources EXCLUDE REGEX "^${CMAKE_CURRENT_SOURCE_DIR}/(cli|fuzz)/")
+# The command line's tests, the fuzzers and the releases' programs are programs of their own.
+list(FILTER sources EXCLUDE REGEX "^${CMAKE_CURRENT_SOURCE_DIR}/(cli|fuzz|release)/")
 if(NOT ANYMUL_CUDA)
   list(FILTER sources EXCLUDE REGEX "^${CMAKE_CURRENT_SOURCE_DIR}/cuda/")
 endif()
@@ -19,6 +19,12 @@ endif()
 
 add_test(NAME solvers COMMAND anymul_tests --gtest_filter=Solver.*)
 add_test(NAME library COMMAND anymul_tests --gtest_filter=-Solver.*)
+
+# A user's program, as it was written against the release.
+add_executable(release_program release/0.1.0/program.cpp)
+target_compile_options(release_program PRIVATE -O0)
+target_link_libraries(release_program PRIVATE anymul)
+add_test(NAME release_program COMMAND release_program)
 
 if(ANYMUL_CLI)
   add_executable(anymul_cli_tests cli/checks_test.cpp)
