@@ -8,9 +8,9 @@
 #include <memory>
 
 #include "anymul/anymul.hpp"
-#include "bench/random.hpp"
-#include "bench/timer.hpp"
 #include "cuda/runtime.hpp"
+#include "measure/random.hpp"
+#include "measure/timer.hpp"
 
 namespace anymul {
 namespace {
@@ -58,9 +58,9 @@ void time_input_transform() {
       std::byte* end = start + size - 256;
       const TensorView x(x_first ? start : end - x_bytes, problem.operands().x);
       const TensorView v(x_first ? end - v_bytes : start, transforms.v_spec());
-      bench::fill(x, bench::random_pattern(DType::f32, {}, 1));
+      measure::fill(x, measure::random_pattern(DType::f32, {}, 1));
       const auto call = [&](Stream stream) { transforms.transform_input(x, v, stream); };
-      const double seconds = bench::time_call(kGpu, call, {.trials = 21}).median;
+      const double seconds = measure::time_call(kGpu, call, {.trials = 21}).median;
       fmt::print("  {:2} bytes off, x at the {:6} {:.3f} ms, {:.2f} TB/s\n", offset,
                  x_first ? "start:" : "end:", 1e3 * seconds,
                  1e-12 * static_cast<double>(x_bytes + v_bytes) / seconds);
@@ -75,12 +75,12 @@ struct Twins {
 
   Twins(const TensorSpec& spec, std::uint32_t seed)
       : floats(spec), doubles({DType::f64, spec.shape, spec.strides, kGpu}) {
-    const Tensor pattern = bench::random_pattern(DType::f32, {}, seed);
+    const Tensor pattern = measure::random_pattern(DType::f32, {}, seed);
     const Tensor widened(TensorSpec::dense(DType::f64, pattern.spec.shape));
     std::copy_n(static_cast<const float*>(pattern.data), pattern.spec.elements(),
                 static_cast<double*>(widened.data));
-    bench::fill(floats, pattern);
-    bench::fill(doubles, widened);
+    measure::fill(floats, pattern);
+    measure::fill(doubles, widened);
   }
 };
 
@@ -116,7 +116,7 @@ void time_convolution(const Layer& layer) {
       plan.run({x.floats, weights.view()}, out,
                {stream, {static_cast<std::byte*>(workspace.data), bytes}, &weights});
     };
-    const double seconds = bench::time_call(kGpu, call, {.trials = 11}).median;
+    const double seconds = measure::time_call(kGpu, call, {.trials = 11}).median;
     fmt::print("  {:13} {:.3f} ms, {:3.0f} MB of workspace, {:.1e} from fp64\n", plan.algorithm(),
                1e3 * seconds, 1e-6 * static_cast<double>(bytes),
                relative_norm(out.to(Device::cpu()), expected));

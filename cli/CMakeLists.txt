@@ -12,7 +12,7 @@ set_source_files_properties(parser.cpp PROPERTIES
   COMPILE_DEFINITIONS ANYMUL_VERSION="${PROJECT_VERSION}"
   COMPILE_OPTIONS -O0)
 if(ANYMUL_CUDA)
-  set_source_files_properties(bench/ceilings.cpp bench/cycles.cpp PROPERTIES
+  set_source_files_properties(workloads/ceilings.cpp workloads/cycles.cpp PROPERTIES
     COMPILE_DEFINITIONS ANYMUL_CUDA)
 endif()
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "anymul/error.hpp"
-#include "bench/cycles.hpp"
-#include "bench/report.hpp"
-#include "bench/self_test.hpp"
 #include "command.hpp"
 #include "words.hpp"
+#include "workloads/cycles.hpp"
+#include "workloads/report.hpp"
+#include "workloads/self_test.hpp"
 
 namespace anymul::cli {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "anymul/error.hpp"
 #include "anymul/tuning.hpp"
-#include "bench/selection.hpp"
 #include "command.hpp"
+#include "workloads/selection.hpp"
 
 namespace anymul::cli {
 namespace {

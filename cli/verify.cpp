@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "anymul/error.hpp"
-#include "core/epilogue.hpp"
+#include "arithmetic/epilogue.hpp"
 
 namespace anymul::cli {
 namespace {

@@ -1,6 +1,6 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 if(NOT ANYMUL_CUDA)
-  list(FILTER sources EXCLUDE REGEX "^${CMAKE_CURRENT_SOURCE_DIR}/(bench/)?cuda/")
+  list(FILTER sources EXCLUDE REGEX "^${CMAKE_CURRENT_SOURCE_DIR}/(measure/)?cuda/")
 endif()
 
 add_library(anymul SHARED ${sources})
@@ -18,10 +18,10 @@ if(ANYMUL_CUDA)
   target_link_libraries(anymul PRIVATE CUDA::cudart_static)
   # Keeps the static runtime apart from the one that PyTorch loads.
   target_link_options(anymul PRIVATE LINKER:--exclude-libs,ALL)
-  set_source_files_properties(plan/backends.cpp api/winograd.cpp bench/timer.cpp
+  set_source_files_properties(plan/backends.cpp api/winograd.cpp measure/timer.cpp
                               PROPERTIES COMPILE_DEFINITIONS ANYMUL_CUDA)
   foreach(source IN LISTS sources)
-    if(source MATCHES "/cuda/hopper/[^/]*\\.cu$")
+    if(source MATCHES "/cuda/tensor_core/hopper/[^/]*\\.cu$")
       set_source_files_properties(${source} PROPERTIES
                                   COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
     elseif(source MATCHES "\\.cu$")

@@ -2,10 +2,10 @@
 #include <chrono>
 
 #include "anymul/tuning.hpp"
-#include "bench/random.hpp"
-#include "bench/timer.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "measure/random.hpp"
+#include "measure/timer.hpp"
 #include "plan/tuned.hpp"
 #include "problem/details.hpp"
 
@@ -24,12 +24,12 @@ class Workload {
  public:
   explicit Workload(const Problem& problem) : problem_(problem) {
     const Multiplier& multiplier = problem.details().options.multiplier;
-    const auto operand = [&](const TensorSpec& spec, bench::Role role) {
-      return make(spec, bench::distribution_for(multiplier, spec.dtype, role));
+    const auto operand = [&](const TensorSpec& spec, measure::Role role) {
+      return make(spec, measure::distribution_for(multiplier, spec.dtype, role));
     };
-    const bench::Distribution small{0, 1, 0, 0};
-    operands_ = {operand(problem.operands().x, bench::Role::x),
-                 operand(problem.operands().w, bench::Role::w)};
+    const measure::Distribution small{0, 1, 0, 0};
+    operands_ = {operand(problem.operands().x, measure::Role::x),
+                 operand(problem.operands().w, measure::Role::w)};
     for_each_optional(
         [&](std::string_view /*name*/, const auto& spec, auto& view) {
           if (spec) view = make(*spec, small);
@@ -38,7 +38,7 @@ class Workload {
     out_ = make(problem.output(), small);
   }
 
-  [[nodiscard]] double time(const Choice& choice, const bench::TimerOptions& options) const {
+  [[nodiscard]] double time(const Choice& choice, const measure::TimerOptions& options) const {
     const Plan plan = make_plan(problem_, choice);
     Operands operands = operands_;
     // Fresh ones, so that the forms of the candidates do not pile up.
@@ -57,16 +57,16 @@ class Workload {
                 {static_cast<std::byte*>(workspace.data), bytes},
                 weights ? &*weights : nullptr});
     };
-    return bench::time_call(device, call, options).median;
+    return measure::time_call(device, call, options).median;
   }
 
  private:
   /// At an address with no more alignment than `spec` promises, since that changes the speed.
-  TensorView make(const TensorSpec& spec, const bench::Distribution& distribution) {
+  TensorView make(const TensorSpec& spec, const measure::Distribution& distribution) {
     const Extent extent = extent_of(spec);
     const std::int64_t before = round_up(-extent.begin, 16) + spec.alignment % 16;
     const auto elements = (before + extent.end) / static_cast<std::int64_t>(size_of(spec.dtype));
-    const Tensor& memory = tensors_.emplace_back(bench::random_tensor(
+    const Tensor& memory = tensors_.emplace_back(measure::random_tensor(
         TensorSpec::dense(spec.dtype, {std::max<std::int64_t>(elements, 1)}, spec.device),
         distribution, static_cast<std::uint32_t>(tensors_.size())));
     return {static_cast<std::byte*>(memory.data) + before, spec};

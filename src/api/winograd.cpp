@@ -2,9 +2,9 @@
 
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "lowering/winograd/tiling.hpp"
 #include "plan/backends.hpp"
 #include "problem/details.hpp"
-#include "winograd/tiling.hpp"
 
 namespace anymul {
 namespace {

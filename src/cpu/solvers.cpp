@@ -6,8 +6,8 @@
 #include "cpu/methods/methods.hpp"
 #include "cpu/methods/product_function.hpp"
 #include "cpu/tiled/driver.hpp"
+#include "lowering/winograd/tiling.hpp"
 #include "multiplier/model.hpp"
-#include "winograd/tiling.hpp"
 
 namespace anymul::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include "cpu/simd/finish.hpp"
 #include "cpu/threads.hpp"
 #include "cpu/tiled/patch_reader.hpp"
-#include "winograd/tiling.hpp"
+#include "lowering/winograd/tiling.hpp"
 
 namespace anymul::cpu {
 namespace {

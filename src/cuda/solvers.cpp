@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "cuda/direct/solver.hpp"
-#include "cuda/lookup/solver.hpp"
-#include "cuda/product/solver.hpp"
-#include "cuda/tensor/tier.hpp"
+#include "cuda/cuda_core/direct/solver.hpp"
+#include "cuda/cuda_core/lookup/solver.hpp"
+#include "cuda/cuda_core/per_product/solver.hpp"
+#include "cuda/tensor_core/shared/tier.hpp"
 #include "cuda/winograd/solver.hpp"
 
 namespace anymul::gpu {

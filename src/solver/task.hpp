@@ -6,9 +6,9 @@
 
 #include "anymul/device.hpp"
 #include "anymul/options.hpp"
-#include "core/epilogue.hpp"
+#include "arithmetic/epilogue.hpp"
+#include "arithmetic/operand.hpp"
 #include "core/geometry.hpp"
-#include "core/operand.hpp"
 #include "multiplier/terms.hpp"
 
 namespace anymul {

@@ -5,8 +5,8 @@
 
 #include "anymul/error.hpp"
 #include "anymul/operations.hpp"
-#include "bench/spot_check.hpp"
 #include "verify.hpp"
+#include "workloads/spot_check.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -41,7 +41,7 @@ TEST(SpotCheck, NoticesOutputsThatWereNeverWritten) {
 
 TEST(Verify, FindsOneWrongElement) {
   const auto matrix = [](std::uint32_t seed) {
-    return bench::random_tensor(TensorSpec::dense(DType::f32, {20, 20}), {}, seed);
+    return measure::random_tensor(TensorSpec::dense(DType::f32, {20, 20}), {}, seed);
   };
   const Arrays arrays{{matrix(1), matrix(2)}};
   const Tensor result = arrays.run(Plan(arrays.problem(Problem::matmul, {})));

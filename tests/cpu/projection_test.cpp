@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "anymul/anymul.hpp"
-#include "core/epilogue.hpp"
+#include "arithmetic/epilogue.hpp"
 #include "cpu/each_instruction_set.hpp"
 #include "cpu/random_views.hpp"
 

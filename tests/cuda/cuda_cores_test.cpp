@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/operand.hpp"
-#include "cuda/device/quantizer.hpp"
-#include "cuda/product/truncation.hpp"
+#include "arithmetic/operand.hpp"
+#include "arithmetic/quantizer.hpp"
+#include "cuda/cuda_core/shared/truncation.hpp"
 #include "support/check.hpp"
 #include "support/kinds.hpp"
 

@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "cuda/solvers.hpp"
-#include "cuda/tensor/route.hpp"
+#include "cuda/tensor_core/shared/route.hpp"
 #include "plan/planner.hpp"
 
 namespace anymul::test {

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/epilogue.hpp"
+#include "arithmetic/epilogue.hpp"
 #include "support/buffer.hpp"
 #include "support/case.hpp"
 #include "support/environment.hpp"

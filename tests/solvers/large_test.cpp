@@ -2,7 +2,7 @@
 // samples. These need about 20 GB on the device, and run when ANYMUL_LARGE_TESTS is 1.
 #include <gtest/gtest.h>
 
-#include "bench/random.hpp"
+#include "measure/random.hpp"
 #include "problem/details.hpp"
 #include "support/environment.hpp"
 #include "support/kinds.hpp"
@@ -23,7 +23,7 @@ class Patterned {
   Patterned(const TensorSpec& spec, std::size_t period) : tensor_(spec), pattern_(period) {
     Random random(period);
     for (double& value : pattern_) value = static_cast<double>(random.between(-2, 2));
-    bench::fill(tensor_, tensor_of(spec.dtype, {static_cast<std::int64_t>(period)}, pattern_));
+    measure::fill(tensor_, tensor_of(spec.dtype, {static_cast<std::int64_t>(period)}, pattern_));
   }
 
   [[nodiscard]] const Tensor& tensor() const { return tensor_; }
@@ -74,7 +74,7 @@ class Large : public DeviceTest {
       if (!algorithm.declined.empty()) continue;
       if (algorithm.estimated_seconds > 1 && &algorithm != &all.front()) continue;
       SCOPED_TRACE(algorithm.name + ": " + problem.to_string());
-      bench::fill(out, tensor_of(out.spec.dtype, {100'003}, {-30'000}));
+      measure::fill(out, tensor_of(out.spec.dtype, {100'003}, {-30'000}));
       const CallOptions call{.algorithm = algorithm.name};
       if (test.is_matmul) {
         matmul({x.tensor(), w.tensor()}, out, test.options, call);

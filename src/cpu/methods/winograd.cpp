@@ -5,7 +5,7 @@
 #include "cpu/methods/methods.hpp"
 #include "cpu/simd/dot_products.hpp"
 #include "cpu/tiled/reader.hpp"
-#include "winograd/arithmetic.hpp"
+#include "lowering/winograd/arithmetic.hpp"
 
 namespace anymul::cpu {
 

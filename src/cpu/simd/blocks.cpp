@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/operand.hpp"
+#include "arithmetic/operand.hpp"
 #include "multiplier/product.hpp"
 
 #undef HWY_TARGET_INCLUDE

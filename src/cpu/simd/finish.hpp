@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/epilogue.hpp"
+#include "arithmetic/epilogue.hpp"
 #include "cpu/tiled/tile.hpp"
 
 namespace anymul::cpu {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/epilogue.hpp"
+#include "arithmetic/epilogue.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/projection.cpp"

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "winograd/arithmetic.hpp"
+#include "lowering/winograd/arithmetic.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/winograd.cpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/operand.hpp"
+#include "arithmetic/operand.hpp"
 #include "cpu/simd/blocks.hpp"
 
 namespace anymul::cpu {

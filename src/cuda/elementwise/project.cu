@@ -1,5 +1,5 @@
 #include "anymul/tile.cuh"
-#include "core/epilogue.hpp"
+#include "arithmetic/epilogue.hpp"
 #include "cuda/elementwise/elementwise.hpp"
 #include "cuda/elementwise/launch.cuh"
 #include "cuda/elementwise/walk.cuh"

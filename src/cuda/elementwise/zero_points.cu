@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "cuda/device/quantizer.hpp"
+#include "arithmetic/quantizer.hpp"
 #include "cuda/elementwise/elementwise.hpp"
 #include "cuda/elementwise/launch.cuh"
 #include "cuda/runtime.hpp"

@@ -1,6 +1,6 @@
 // V = Bt d B, one thread per tile and channel.
-#include "cuda/device/launch.cuh"
-#include "cuda/device/ptx.cuh"
+#include "cuda/common/launch.cuh"
+#include "cuda/common/ptx.cuh"
 #include "cuda/winograd/piece.cuh"
 
 namespace anymul::gpu {

@@ -1,6 +1,6 @@
 // Y = At M A, one thread per tile and filter, then the epilogue in the output's memory order.
-#include "cuda/device/launch.cuh"
-#include "cuda/device/ptx.cuh"
+#include "cuda/common/launch.cuh"
+#include "cuda/common/ptx.cuh"
 #include "cuda/winograd/piece.cuh"
 
 namespace anymul::gpu {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "winograd/tiling.hpp"
+#include "lowering/winograd/tiling.hpp"
 
 namespace anymul::gpu {
 

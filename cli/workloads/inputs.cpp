@@ -1,0 +1,154 @@
+#include "workloads/inputs.hpp"
+
+#include <numeric>
+#include <random>
+
+#include "core/element.hpp"
+
+namespace anymul::cli {
+namespace {
+
+constexpr int kWinogradSide = 6;
+constexpr int kWinogradStep = 4;
+/// B transposed, of Lavin and Gray's F(4x4,3x3).
+constexpr double kInputTransform[kWinogradSide][kWinogradSide] = {
+    {4, 0, -5, 0, 1, 0},  {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
+    {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};
+
+measure::Distribution distribution_of(const Variant& variant, measure::Role role) {
+  return measure::distribution_for(variant.options.multiplier, variant.dtype, role, variant.codes);
+}
+
+std::vector<Shape> sample_indices(const Shape& shape, int count) {
+  std::vector<Shape> indices;
+  for (unsigned corner = 0; corner < 1U << shape.size(); ++corner) {
+    Shape& index = indices.emplace_back();
+    for (const std::int64_t size : shape) {
+      index.push_back((corner >> index.size() & 1) != 0 ? size - 1 : 0);
+    }
+  }
+  std::mt19937_64 engine(3);
+  for (int i = 0; i < count; ++i) {
+    Shape& index = indices.emplace_back();
+    for (const std::int64_t size : shape)
+      index.push_back(static_cast<std::int64_t>(engine() % size));
+  }
+  return indices;
+}
+
+}  // namespace
+
+PlacedTensor::PlacedTensor(const TensorSpec& description, int offset_bytes)
+    : memory_(TensorSpec::dense(description.dtype, {description.elements() + offset_bytes},
+                                description.device)) {
+  static_cast<TensorView&>(*this) = {static_cast<std::byte*>(memory_.data) + offset_bytes,
+                                     description};
+}
+
+RandomOperand::RandomOperand(const TensorSpec& description, const Variant& variant,
+                             measure::Role role)
+    : PlacedTensor(description, variant.offset_bytes),
+      role_(role),
+      distribution_(distribution_of(variant, role)) {
+  const Tensor pattern =
+      measure::random_pattern(spec.dtype, distribution_, static_cast<std::uint32_t>(role));
+  measure::fill(*this, pattern);
+  pattern_.resize(pattern.spec.elements());
+  for (std::int64_t i = 0; i < std::ssize(pattern_); ++i) {
+    pattern_[i] = load_as<double>(pattern.data, spec.dtype, i);
+  }
+}
+
+double RandomOperand::at(std::initializer_list<std::int64_t> index) const {
+  std::int64_t offset = 0;
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    const std::int64_t position = index.begin()[axis];
+    if (position < 0 || position >= spec.shape[axis]) return 0;
+    offset += position * spec.strides[axis];
+  }
+  return pattern_[offset % pattern_.size()];
+}
+
+bool RandomOperand::suits(const TensorSpec& description, const Variant& variant) const {
+  return spec.dtype == description.dtype && spec.strides == description.strides &&
+         distribution_ == distribution_of(variant, role_);
+}
+
+Inputs::Inputs(const Workload& workload, const Variant& variant)
+    : workload_(&workload),
+      x_(variant.specs(workload).x, variant, measure::Role::x),
+      w_(variant.specs(workload).w, variant, measure::Role::w) {
+  if (const auto bias = variant.specs(workload).bias)
+    bias_.emplace(*bias, variant, measure::Role::w);
+}
+
+bool Inputs::suit(const Variant& variant) const {
+  const OperandSpecs specs = variant.specs(*workload_);
+  return x_.suits(specs.x, variant) && w_.suits(specs.w, variant);
+}
+
+const std::vector<Summands>& Inputs::samples(const TensorSpec& out, int count) {
+  if (samples_.empty()) {
+    for (const Shape& index : sample_indices(out.shape, count)) {
+      samples_.push_back(summands_at(out, index));
+    }
+  }
+  return samples_;
+}
+
+Summands Inputs::summands_at(const TensorSpec& out, const Shape& index) const {
+  Summands summands{
+      std::inner_product(index.begin(), index.end(), out.strides.begin(), std::int64_t{0})};
+  const auto add = [&](double x, double w) {
+    summands.x.push_back(x);
+    summands.w.push_back(w);
+  };
+  if (bias_) summands.bias = bias_->at({index[1]});
+  const Window& window = workload_->window;
+  const Shape& filters = workload_->w;
+
+  switch (workload_->operation) {
+    case Operation::project:
+      add(x_.at({index[0]}), kProjectA);
+      add(w_.at({index[0]}), kProjectB);
+      break;
+    case Operation::gemm:
+      for (std::int64_t k = 0; k < filters[0]; ++k) add(x_.at({index[0], k}), w_.at({k, index[1]}));
+      break;
+    case Operation::conv: {
+      const std::int64_t first_channel = index[1] / (filters[0] / window.groups) * filters[1];
+      const std::int64_t top = index[2] * window.stride[0] - window.padding.top;
+      const std::int64_t left = index[3] * window.stride[1] - window.padding.left;
+      for (std::int64_t c = 0; c < filters[1]; ++c) {
+        for (std::int64_t r = 0; r < filters[2]; ++r) {
+          for (std::int64_t s = 0; s < filters[3]; ++s) {
+            add(x_.at({index[0], first_channel + c, top + r * window.dilation[0],
+                       left + s * window.dilation[1]}),
+                w_.at({index[1], c, r, s}));
+          }
+        }
+      }
+      break;
+    }
+    case Operation::transform: {
+      const Padding& pad = window.padding;
+      const std::int64_t down = ceil_div(workload_->x[2] + pad.top + pad.bottom - 2, kWinogradStep);
+      const std::int64_t across =
+          ceil_div(workload_->x[3] + pad.left + pad.right - 2, kWinogradStep);
+      const std::int64_t tile = index[1];
+      const std::int64_t top = tile / across % down * kWinogradStep - pad.top;
+      const std::int64_t left = tile % across * kWinogradStep - pad.left;
+      for (int r = 0; r < kWinogradSide; ++r) {
+        for (int s = 0; s < kWinogradSide; ++s) {
+          add(x_.at({tile / across / down, index[2], top + r, left + s}),
+              kInputTransform[index[0] / kWinogradSide][r] *
+                  kInputTransform[index[0] % kWinogradSide][s]);
+        }
+      }
+      break;
+    }
+  }
+  return summands;
+}
+
+}  // namespace anymul::cli

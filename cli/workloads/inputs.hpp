@@ -1,0 +1,66 @@
+// Random operands on a device, and what the definition makes of them at sampled outputs.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "workloads/selection.hpp"
+
+namespace anymul::cli {
+
+/// A dense tensor that starts `offset_bytes` into its allocation.
+class PlacedTensor : public TensorView {
+ public:
+  PlacedTensor(const TensorSpec& description, int offset_bytes);
+
+ private:
+  Tensor memory_;
+};
+
+class RandomOperand : public PlacedTensor {
+ public:
+  RandomOperand(const TensorSpec& description, const Variant& variant, measure::Role role);
+
+  /// The element at `index`, without asking the device. 0 outside the tensor.
+  [[nodiscard]] double at(std::initializer_list<std::int64_t> index) const;
+  [[nodiscard]] bool suits(const TensorSpec& description, const Variant& variant) const;
+
+ private:
+  measure::Role role_;
+  measure::Distribution distribution_;
+  std::vector<double> pattern_;
+};
+
+/// The values whose products add up to the output element at `offset`.
+struct Summands {
+  std::int64_t offset = 0;
+  std::vector<double> x;
+  std::vector<double> w;
+  double bias = 0;
+};
+
+/// The operands of one workload, which many multipliers can share.
+class Inputs {
+ public:
+  Inputs(const Workload& workload, const Variant& variant);
+
+  [[nodiscard]] bool suit(const Variant& variant) const;
+  [[nodiscard]] const RandomOperand& x() const { return x_; }
+  [[nodiscard]] const RandomOperand& w() const { return w_; }
+  [[nodiscard]] const std::optional<RandomOperand>& bias() const { return bias_; }
+
+  /// For the corners of `out` and `count` random elements. The first call's answer is kept.
+  const std::vector<Summands>& samples(const TensorSpec& out, int count);
+
+ private:
+  [[nodiscard]] Summands summands_at(const TensorSpec& out, const Shape& index) const;
+
+  const Workload* workload_;
+  RandomOperand x_;
+  RandomOperand w_;
+  std::optional<RandomOperand> bias_;
+  std::vector<Summands> samples_;
+};
+
+}  // namespace anymul::cli

@@ -1,0 +1,76 @@
+#include "workloads/spot_check.hpp"
+
+#include <cmath>
+#include <cstring>
+
+#include "arithmetic/epilogue.hpp"
+#include "multiplier/model.hpp"
+#include "multiplier/product.hpp"
+
+namespace anymul::cli {
+namespace {
+
+/// One copy of this many elements is quicker than one for each sample.
+constexpr std::int64_t kSmallOutput = 1 << 20;
+
+double product_of(const Multiplier& multiplier, double x, double w) {
+  if (multiplier.format() == OperandFormat::native) return x * w;
+  const Core& shape = multiplier.model().core();
+  return visit_core(shape, [&](const auto& core) -> double {
+    if (shape.format == OperandFormat::floating) {
+      return float_product(shape, core, static_cast<float>(x), static_cast<float>(w));
+    }
+    return static_cast<double>(
+        integer_product(shape, core, static_cast<std::int32_t>(x), static_cast<std::int32_t>(w)));
+  });
+}
+
+Tensor fetch(const ConstTensorView& from, std::int64_t first, std::int64_t count) {
+  const DType dtype = from.spec.dtype;
+  Tensor part(TensorSpec::dense(dtype, {count}));
+  copy({static_cast<const std::byte*>(from.data) + first * size_of(dtype),
+        TensorSpec::dense(dtype, {count}, from.spec.device)},
+       part);
+  synchronize(from.spec.device);
+  return part;
+}
+
+}  // namespace
+
+SpotCheck::SpotCheck(const std::vector<Summands>& samples, const Options& options)
+    : depth_(std::ssize(samples.front().x)) {
+  for (const Summands& sample : samples) {
+    long double sum = sample.bias;
+    double magnitude = std::abs(sample.bias);
+    for (std::int64_t i = 0; i < depth_; ++i) {
+      const double product = product_of(options.multiplier, sample.x[i], sample.w[i]);
+      sum += product;
+      magnitude += std::abs(product);
+    }
+    expected_.push_back(
+        {sample.offset, activate(options.activation, static_cast<double>(sum)), magnitude});
+  }
+}
+
+void SpotCheck::poison(const TensorView& out) {
+  const Tensor pattern(TensorSpec::dense(out.spec.dtype, {1 << 14}));
+  const int byte = is_float(out.spec.dtype) ? 0xff : 0x80;
+  std::memset(pattern.data, byte, pattern.spec.elements() * size_of(out.spec.dtype));
+  measure::fill(out, pattern);
+}
+
+Agreement SpotCheck::compare(const ConstTensorView& out, const Tolerance& tolerance) const {
+  const bool whole = out.spec.elements() <= kSmallOutput;
+  const Tensor all = whole ? fetch(out, 0, out.spec.elements()) : Tensor();
+  Agreement agreement;
+  for (const Expected& expected : expected_) {
+    const double result =
+        whole ? load_as<double>(all.data, out.spec.dtype, expected.offset)
+              : load_as<double>(fetch(out, expected.offset, 1).data, out.spec.dtype, 0);
+    agreement.add(result, expected.value,
+                  tolerance.admits(result, expected.value, expected.magnitude));
+  }
+  return agreement;
+}
+
+}  // namespace anymul::cli

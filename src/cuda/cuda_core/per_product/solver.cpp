@@ -1,0 +1,54 @@
+#include "cuda/cuda_core/per_product/solver.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "cuda/cuda_core/per_product/tiles.hpp"
+#include "cuda/cuda_core/shared/call.hpp"
+#include "cuda/cuda_core/shared/cost.hpp"
+#include "cuda/cuda_core/shared/truncation.hpp"
+
+namespace anymul::gpu {
+namespace {
+
+class PerProductKernel final : public Kernel {
+ public:
+  explicit PerProductKernel(Task task) : task_(std::move(task)), core_(task_.multiplier) {}
+
+  void run(const Arguments& arguments) const override {
+    run_product_tiles(task_, core_.get(), arguments);
+  }
+
+ private:
+  Task task_;
+  DeviceCore core_;
+};
+
+Offer offer(const Task& task, const DeviceInfo& device) {
+  constexpr double kPerOutput = 150;
+  constexpr double kFetching = 2.5;
+  constexpr double kShortCut = 8.5;
+  const double per_product =
+      kFetching +
+      (ShortCut::of(task.multiplier.model().core()) ? kShortCut : instructions_per_product(task));
+  const double per_tile = kProductTile * kProductTile *
+                          (kPerOutput + per_product * static_cast<double>(task.geometry.depth()));
+  // A block that has a multiprocessor to itself cannot keep it busy.
+  const double rounds = std::max(
+      1.7, static_cast<double>(ceil_div(product_tile_count(task.geometry), device.processors)));
+  const double seconds =
+      std::max(rounds * per_tile / instruction_rate(device), memory_seconds(task, device));
+  return {{{.seconds = kLaunchSeconds + seconds}}};
+}
+
+std::unique_ptr<Kernel> build(const Task& task, const DeviceInfo& /*device*/,
+                              const Config& /*config*/) {
+  return std::make_unique<PerProductKernel>(task);
+}
+
+}  // namespace
+
+Solver per_product_solver() { return {"per-product", offer, build}; }
+
+}  // namespace anymul::gpu

@@ -1,7 +1,0 @@
-#include "cuda/hopper/main_loop.cuh"
-
-namespace anymul::gpu::hopper {
-
-template void run<MathKind::f16>(const Pipeline&, const Work&, int, Stream);
-
-}  // namespace anymul::gpu::hopper

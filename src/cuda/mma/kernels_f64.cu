@@ -1,7 +1,0 @@
-#include "cuda/mma/main_loop.cuh"
-
-namespace anymul::gpu::mma_tier {
-
-template void run<MathKind::f64>(const Work&, Stream);
-
-}  // namespace anymul::gpu::mma_tier

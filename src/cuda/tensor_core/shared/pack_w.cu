@@ -1,0 +1,217 @@
+#include <algorithm>
+
+#include "cuda/common/launch.cuh"
+#include "cuda/tensor_core/shared/block.cuh"
+#include "cuda/tensor_core/shared/elements.cuh"
+#include "cuda/tensor_core/shared/passes.hpp"
+
+namespace anymul::gpu {
+namespace {
+
+constexpr std::int64_t kMaxBlocks = 1 << 20;
+constexpr int kVectorsPerChunk = kChunkBytes / kVectorBytes;
+
+struct Job {
+  const void* w;
+  std::byte* packed;
+  Encoder encoder;
+  Geometry geometry;
+  Schedule schedule;
+  TermRange ranges[kMaxPhases];
+  bool looks_up;
+  int positions_per_row;
+  FastDivisor position_elements;
+  FastDivisor term_elements;
+  FastDivisor chunks_per_tap;
+  FastDivisor w_chunks;
+
+  int chunks_per_filter;
+};
+
+/// The weight that an element of x's row meets.
+struct Source {
+  std::int64_t offset = 0;
+  int term = 0;
+  int channels = 0;  ///< how many are left from this one on
+
+  [[nodiscard]] __device__ __forceinline__ bool exists() const { return channels > 0; }
+};
+
+__device__ __forceinline__ Source locate(const Job& job, int x_element, const TermRange& range) {
+  const Geometry& geometry = job.geometry;
+  const auto [position, element] = job.position_elements.divide(x_element);
+  const auto [x_term, channel] = job.term_elements.divide(element);
+  const int term = job.looks_up ? range.first + x_term : x_term;
+  const bool exists = position < job.positions_per_row && term >= range.first &&
+                      term < range.first + (job.looks_up ? 1 : range.count);
+  return {position * geometry.w.column + channel * geometry.w.channel, term,
+          exists ? static_cast<int>(geometry.channels) - channel : 0};
+}
+
+/// The weights that meet every `kStep`th element of one vector of x's row, from `x_element` on.
+template <class Element, int kStep>
+struct Weights {
+  static constexpr int kCount = kVectorBytes / sizeof(Element) / kStep;
+
+  Source sources[kCount];
+  OperandOf<Element> operands[kCount];
+
+  __device__ __forceinline__ Weights(const Job& job, std::int64_t row, int x_element,
+                                     const TermRange& range) {
+    if (job.term_elements.value() % (kCount * kStep) == 0) {
+      const Source first = locate(job, x_element, range);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        sources[i] = {first.offset + i * kStep * job.geometry.w.channel, first.term,
+                      first.channels - i * kStep};
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) sources[i] = locate(job, x_element + i * kStep, range);
+    }
+
+    take_turn_in_stream();  // Only now, so that the offsets overlap the kernel before.
+    // Small weights take as long as their loads' latency, so all of them start together.
+    with_unsigned(size_of(job.encoder.type.dtype), [&]<class Stored>(Stored) {
+      const Stored* const from = static_cast<const Stored*>(job.w) + row;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        operands[i] =
+            sources[i].exists() ? static_cast<OperandOf<Element>>(from[sources[i].offset]) : 0;
+      }
+    });
+    decode_all(job.encoder, operands);
+  }
+};
+
+/// Vector `vector` of the `w_chunk`th chunk that meets x's chunk at `x_byte`, in a phase of
+/// `range`.
+template <class Element>
+__device__ __forceinline__ auto encode_vector(const Job& job, std::int64_t row, int x_byte,
+                                              int w_chunk, int vector, const TermRange& range) {
+  constexpr int kCount = kVectorBytes / sizeof(Element);
+  Vector<Element, kCount> factors{};
+  if constexpr (sizeof(Element) == 1) {
+    if (job.looks_up) {
+      // The order in which `multiply_looked_up` takes the codes.
+      const int first = x_byte + w_chunk * kCodesPerChunk + vector % 2 * kVectorBytes + vector / 2;
+      const Weights<Element, kTermsPerLookUp> weights(job, row, first, range);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const int code = i / kTermsPerLookUp;
+        const int term = i % kTermsPerLookUp;
+        if (!weights.sources[code].exists() || term >= range.count) continue;
+        factors.values[i] = job.encoder.factor<Element>(weights.operands[code], range.first + term);
+      }
+      return factors;
+    }
+  }
+  const Weights<Element, 1> weights(job, row, x_byte / sizeof(Element) + vector * kCount, range);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    const Source& source = weights.sources[i];
+    if (!source.exists()) continue;
+    factors.values[i] = job.encoder.factor<Element>(weights.operands[i], source.term + w_chunk);
+  }
+  return factors;
+}
+
+/// A block encodes one chunk of 32 filters at a time, which reads whole sectors in any layout.
+template <class Element>
+__global__ void __launch_bounds__(kPackThreads)
+    pack_chunks(const __grid_constant__ Job job, std::int64_t count) {
+  constexpr int kFilters = kPackThreads / kVectorsPerChunk;
+  const Geometry& geometry = job.geometry;
+  const Schedule& schedule = job.schedule;
+  const std::int64_t bands = ceil_div(geometry.filters, kFilters);
+  for (std::int64_t index = blockIdx.x; index < count; index += gridDim.x) {
+    const auto chunk = static_cast<int>(index % job.chunks_per_filter);
+    const std::int64_t band = index / job.chunks_per_filter;
+    const std::int64_t group = band / bands;
+    const std::int64_t filter = band % bands * kFilters + threadIdx.x / kVectorsPerChunk;
+    if (filter >= geometry.filters) continue;
+
+    const auto [tap, in_tap] = job.chunks_per_tap.divide(chunk);
+    const auto [tap_row, tap_column] = schedule.taps_per_row.divide(tap);
+    int index_of_phase = schedule.phase_count - 1;
+    while (schedule.phases[index_of_phase].w_begin > in_tap * kChunkBytes) --index_of_phase;
+    const Phase& phase = schedule.phases[index_of_phase];
+    const auto [x_chunk, w_chunk] = job.w_chunks.divide(in_tap - phase.w_begin / kChunkBytes);
+
+    const std::int64_t row = geometry.offset(geometry.w.group, group) + geometry.w.origin +
+                             filter * geometry.w.filter + tap_row * geometry.w.row +
+                             tap_column * geometry.w.column;
+    const int vector = threadIdx.x % kVectorsPerChunk;
+    auto factors =
+        encode_vector<Element>(job, row, phase.x_begin + x_chunk * schedule.x_chunk_bytes, w_chunk,
+                               vector, job.ranges[index_of_phase]);
+    const std::int64_t to = (group * geometry.filters + filter) * job.chunks_per_filter + chunk;
+    reinterpret_cast<decltype(factors)*>(job.packed)[to * kVectorsPerChunk + vector] = factors;
+  }
+}
+
+/// A warp to a filter.
+__global__ void __launch_bounds__(kPackThreads)
+    sum_constants(Geometry geometry, Encoder encoder, const void* w, const std::int32_t* w_only,
+                  std::uint32_t* sums) {
+  take_turn_in_stream();
+  const std::int64_t index = std::int64_t{blockIdx.x} * (kPackThreads / kWarp) + warp_index();
+  if (index >= geometry.groups() * geometry.filters) return;
+  const std::int64_t filter = geometry.offset(geometry.w.group, index / geometry.filters) +
+                              geometry.w.origin + index % geometry.filters * geometry.w.filter;
+  std::uint32_t sum = 0;
+  for (std::int64_t row = 0; row < geometry.rows.taps; ++row) {
+    for (std::int64_t column = 0; column < geometry.columns.taps; ++column) {
+      const std::int64_t tap = filter + row * geometry.w.row + column * geometry.w.column;
+      for (std::int64_t channel = lane_index(); channel < geometry.channels; channel += kWarp) {
+        sum += w_only[load_operand<std::uint8_t>(encoder, w, tap + channel * geometry.w.channel)];
+      }
+    }
+  }
+  sum = __reduce_add_sync(kWholeWarp, sum);
+  if (lane_index() == 0) {
+    sums[index + index / geometry.filters * (geometry.filters % 2)] = sum;
+  }
+}
+
+}  // namespace
+
+void pack_w(const Packing& packing) {
+  const Geometry& geometry = packing.geometry;
+  const RowFormat& format = packing.format;
+  const int element_bytes = packing.scheme.element_bytes;
+  // Sliding changes the order of the sum, but not the rows.
+  const Schedule schedule = row_format(geometry, packing.scheme, format.spans_window).schedule;
+  Job job{packing.from,
+          packing.to,
+          packing.scheme.w,
+          geometry,
+          schedule,
+          {},
+          packing.scheme.looks_up(),
+          format.spans_window ? static_cast<int>(geometry.columns.taps) : 1,
+          FastDivisor(format.position_bytes / element_bytes),
+          FastDivisor(format.term_elements),
+          FastDivisor(format.w_bytes / kChunkBytes),
+          FastDivisor(schedule.w_chunks),
+
+          format.taps * (format.w_bytes / kChunkBytes)};
+  std::ranges::copy(packing.scheme.phases, job.ranges);
+  const std::int64_t count = geometry.groups() * job.chunks_per_filter *
+                             ceil_div(geometry.filters, kPackThreads / kVectorsPerChunk);
+  with_unsigned(element_bytes, [&]<class Element>(Element) {
+    launch(pack_chunks<Element>,
+           {"pack w", packing.stream, std::min(count, kMaxBlocks), kPackThreads}, job, count);
+  });
+}
+
+void sum_filter_constants(const Packing& packing, const std::int32_t* w_only) {
+  const Geometry& geometry = packing.geometry;
+  launch(sum_constants,
+         {"filter constants", packing.stream,
+          ceil_div(geometry.groups() * geometry.filters, kPackThreads / kWarp), kPackThreads},
+         geometry, packing.scheme.w, packing.from, w_only,
+         reinterpret_cast<std::uint32_t*>(packing.to));
+}
+
+}  // namespace anymul::gpu

@@ -1,0 +1,59 @@
+#include "cuda/common/launch.cuh"
+#include "cuda/tensor_core/shared/epilogue.cuh"
+#include "cuda/tensor_core/shared/passes.hpp"
+
+namespace anymul::gpu {
+namespace {
+
+/// One thread for each run of four sums, so that all of a block's loads are in flight at once.
+constexpr int kThreads = kBlockSums / 4;
+
+template <MathKind kKind>
+__global__ void __launch_bounds__(kThreads, kKind == MathKind::f64 ? 4 : 6)
+    finish_kernel(const __grid_constant__ Work work) {
+  using Sum = typename Math<kKind>::Sum;
+  using Addend = std::conditional_t<std::is_integral_v<Sum>, std::uint32_t, Sum>;
+  __shared__ Vector<Sum, 4> sums[kThreads];
+
+  const int across = ceil_div(work.filters, kBlockFilters);
+  const int down = ceil_div(work.piece.pixels, kBlockPixels);
+  const auto index = static_cast<int>(blockIdx.x);
+  const Block<Sum> block{sums[0].values, index / across / down,
+                         index / across % down * kBlockPixels, index % across * kBlockFilters};
+  take_turn_in_stream();
+
+  Vector<Sum, 4> total = block.partial_sums(work, 0)[threadIdx.x];
+#pragma unroll 4
+  for (int split = 1; split < work.tiling.splits.value(); ++split) {
+    const Vector<Sum, 4> part = block.partial_sums(work, split)[threadIdx.x];
+    for (int i = 0; i < 4; ++i) {
+      total.values[i] = static_cast<Sum>(static_cast<Addend>(total.values[i]) + part.values[i]);
+    }
+  }
+  sums[threadIdx.x] = total;
+
+  bool suspect = false;
+  if constexpr (lifts_floats(kKind)) suspect = any_suspect<Math<kKind>::kMasked>(total.values);
+  suspect = __syncthreads_or(suspect);
+  if (warp_index() == 0) {
+    finish_block<kKind>(work, block, Strip(work, block.group, block.first_pixel), suspect);
+  }
+}
+
+}  // namespace
+
+void finish_partial_sums(MathKind math, const Work& work, Stream stream) {
+  auto* kernel = finish_kernel<MathKind::f16>;
+  if (math == MathKind::f64) kernel = finish_kernel<MathKind::f64>;
+  if (is_integer(math)) kernel = finish_kernel<MathKind::int8>;
+  if (lifts_floats(math)) {
+    kernel = math == MathKind::split_tf32 ? finish_kernel<MathKind::split_tf32>
+                                          : finish_kernel<MathKind::masked_tf32>;
+  }
+  const std::int64_t blocks = std::int64_t{work.piece.groups} *
+                              ceil_div(work.piece.pixels, kBlockPixels) *
+                              ceil_div(work.filters, kBlockFilters);
+  launch(kernel, {"split-K sum", stream, blocks, kThreads}, work);
+}
+
+}  // namespace anymul::gpu

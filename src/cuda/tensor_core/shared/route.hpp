@@ -1,0 +1,62 @@
+// The way that a task's operands take to a main loop, and the tiles that it cuts them into.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "cuda/tensor_core/shared/rows.hpp"
+#include "cuda/tensor_core/shared/tier.hpp"
+
+namespace anymul::gpu {
+
+/// How much of x one chunk holds.
+enum class Reach : std::uint8_t {
+  tap,
+  span,   ///< see `RowFormat::spans_window`
+  slide,  ///< see `ActivationRows::slides`
+  skew,   ///< see `ActivationRows::skewed`
+  skew_and_slide,
+};
+
+/// What a `Config` means to the tensor-core solvers.
+struct Choice {
+  TileShape tile;
+  int splits = 1;
+  Reach reach = Reach::tap;
+  bool looks_up = false;
+
+  [[nodiscard]] Config config() const {
+    return {tile.pixels, tile.filters, splits,
+            tile.cluster * 100 + (looks_up ? 10 : 0) + static_cast<int>(reach)};
+  }
+  static Choice from(const Config& config) {
+    return {{config[0], config[1], config[3] / 100},
+            config[2],
+            static_cast<Reach>(config[3] % 10),
+            config[3] / 10 % 10 != 0};
+  }
+};
+
+struct Route {
+  RowFormat format;
+  ActivationRows x;  ///< of the largest piece
+  bool x_in_place = false;
+  std::optional<WeightRows> w_in_place;
+  Box box;  ///< of the largest piece
+  std::int64_t pieces = 1;
+  std::size_t packed_x_bytes = 0;  ///< of one piece
+  std::size_t packed_w_bytes = 0;
+  std::size_t constant_bytes = 0;  ///< they follow the packed weights
+  std::size_t spare_bytes = 0;     ///< what the workspace limit leaves for partial sums
+};
+
+/// Null if the tier cannot walk this window.
+std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme& scheme,
+                               Reach reach);
+
+std::int64_t tile_count(const Box& box, std::int64_t filters, const Choice& choice);
+Tiling tiling_for(const Box& box, std::int64_t filters, const Choice& choice);
+std::size_t partial_sum_bytes(const Box& box, std::int64_t filters, MathKind math, int splits);
+
+}  // namespace anymul::gpu

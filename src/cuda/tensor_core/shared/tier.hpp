@@ -1,0 +1,65 @@
+// One generation of tensor cores. Everything but the main loop is shared between generations.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/device_info.hpp"
+#include "cuda/tensor_core/shared/rows.hpp"
+#include "solver/solver.hpp"
+
+namespace anymul::gpu {
+
+struct TileShape {
+  int pixels = 0;
+  int filters = 0;
+  int cluster = 1;
+};
+
+/// What the time of one launch depends on.
+struct Load {
+  MathKind math;
+  TileShape tile;
+  double tiles;   ///< one for each block and split
+  double chunks;  ///< to a tile
+  int x_rows;     ///< to a chunk
+  bool skewed;
+  const Schedule& schedule;
+
+  [[nodiscard]] bool slides() const { return x_rows > tile.pixels; }
+  /// How many chunks of products a chunk of x makes.
+  [[nodiscard]] double products() const {
+    return math == MathKind::split_tf32 ? 3 : schedule.w_chunks;
+  }
+};
+
+struct Tier {
+  /// Why the device or the arithmetic rules this tier out; empty if neither does.
+  std::string (*obstacle)(MathKind math, const DeviceInfo& device);
+  std::vector<TileShape> (*tiles)(MathKind math, const DeviceInfo& device);
+  bool (*reads_x)(const ActivationRows& x, const Box& box);
+  bool (*reads_w)(const WeightRows& w, MathKind math);
+  /// In the main loop, if memory keeps up. Infinite if a stage of this load does not fit.
+  double (*cycles)(const Load& load, const DeviceInfo& device);
+  void (*run)(MathKind math, const Work& work, const DeviceInfo& device, Stream stream);
+};
+
+Offer offer_tier(const Tier& tier, const Task& task, const DeviceInfo& device);
+std::unique_ptr<Kernel> build_tier(const Tier& tier, const Task& task, const DeviceInfo& device,
+                                   const Config& config);
+
+template <const Tier& kTier>
+constexpr Solver solver_for(std::string_view name) {
+  return {
+      name,
+      [](const Task& task, const DeviceInfo& device) { return offer_tier(kTier, task, device); },
+      [](const Task& task, const DeviceInfo& device, const Config& config) {
+        return build_tier(kTier, task, device, config);
+      }};
+}
+
+extern const Tier kHopperTier;
+extern const Tier kMmaTier;
+
+}  // namespace anymul::gpu
