@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(anymul_python NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(anymul_python PRIVATE anymul)
+target_include_directories(anymul_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(anymul_python PRIVATE ANYMUL_VERSION="${PROJECT_VERSION}")
 
 # The build tree holds a whole package, made of links: put this folder on PYTHONPATH to use it.

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from numpy.typing import NDArray
 
-from anymul._multiplier import Multiplier
-from anymul._operations import matmul
+from anymul import _core
 
 _MAX_SIDE = 1024
 _FP32_BITS = 24
@@ -27,14 +28,16 @@ def _operands(bits: int, format: str) -> NDArray[np.int64]:
     return values >> spare << spare
 
 
-def draw(multiplier: Multiplier, axes: Axes | None, relative: bool) -> Axes:
-    if multiplier.format == "native":
+def draw(multiplier: _core.Multiplier, axes: Axes | None, relative: bool) -> Axes:
+    format = multiplier.format.name
+    if format == "native":
         raise ValueError("the exact multiplier has no error to draw")
-    x = _operands(multiplier.x_bits, multiplier.format)[:, None]
-    w = _operands(multiplier.w_bits, multiplier.format)[None, :]
-    is_float = multiplier.format == "float"
+    x = _operands(multiplier.x_bits, format)[:, None]
+    w = _operands(multiplier.w_bits, format)[None, :]
+    is_float = format == "float"
     dtype = np.float32 if is_float else np.int64
-    products = matmul(x.astype(dtype), w.astype(dtype), multiplier=multiplier, out_dtype=dtype)
+    products = np.empty((x.size, w.size), dtype)
+    multiplier.fill_products(x.astype(dtype), w.astype(dtype), products)
     exact = x.astype(np.float64) * w
     error = products - exact
     if relative:
@@ -47,7 +50,7 @@ def draw(multiplier: Multiplier, axes: Axes | None, relative: bool) -> Axes:
     image = axes.imshow(error, "RdBu_r", scale, aspect="auto", origin="lower", extent=extent)
     label = "(T(x, w) - x w) / |x w|" if relative else "T(x, w) - x w"
     axes.figure.colorbar(image, ax=axes, label=label)
-    axes.set_title(multiplier.name, parse_math=False)
+    axes.set_title(os.fsdecode(multiplier.name), parse_math=False)
     kind = "'s significand" if is_float else ""
     axes.set(xlabel=f"w{kind}", ylabel=f"x{kind}")
     return axes

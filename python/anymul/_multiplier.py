@@ -238,7 +238,7 @@ class Multiplier:
         """Draws the error map, T(x, w) - x * w or its share of |x * w|. Needs matplotlib."""
         from anymul._error_map import draw
 
-        return draw(self, axes, relative)
+        return draw(self._native, axes, relative)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Multiplier):

@@ -10,7 +10,8 @@ from anymul import _checks, _core
 from anymul._checks import PaddingLike, PairLike
 from anymul._multiplier import Multiplier, MultiplierLike
 from anymul._plans import Call, Quantization, Settings, Window, cached_plan, describe
-from anymul._tensors import Spec, StreamLike, TensorLike, dtype_name, framework_of
+from anymul._streams import StreamLike
+from anymul._tensors import Spec, TensorLike, dtype_name, framework_of
 
 P = ParamSpec("P")
 
@@ -38,7 +39,8 @@ def prepare(
     """
     chosen = None if multiplier is None else Multiplier(multiplier)
     framework = framework_of(w, stream)
-    return PreparedWeights(_core.PreparedWeights(framework.view(w, "w"), framework.stream), chosen)
+    native = framework.launch(_core.PreparedWeights, framework.view(w, "w"), framework.stream)
+    return PreparedWeights(native, chosen)
 
 
 class Options(TypedDict, total=False):
@@ -204,7 +206,8 @@ def project(
     framework = framework_of(x, stream)
     if out is None:
         out = framework.empty(Spec.of(_core.dense_like(framework.view(x, "x"))))
-    _core.project(
+    framework.launch(
+        _core.project,
         framework.view(x, "x"),
         framework.view(y, "y"),
         _checks.real(a, "a"),

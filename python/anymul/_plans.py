@@ -117,5 +117,6 @@ class Call(NamedTuple):
             out = framework.empty(output)
             view = framework.view(out, "out")
         size = plan.workspace_bytes
-        plan.run(inputs, view, framework.workspace(size) if size else None, framework.stream)
+        workspace = framework.workspace(size) if size else None
+        framework.launch(plan.run, inputs, view, workspace, framework.stream)
         return out

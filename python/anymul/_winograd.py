@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from anymul import _core
 from anymul._checks import PaddingLike
 from anymul._operations import conv2d, describe_call
-from anymul._tensors import Spec, StreamLike, TensorLike, framework_of
+from anymul._streams import StreamLike
+from anymul._tensors import Spec, TensorLike, framework_of
 
 
 class WinogradTransforms:
@@ -71,5 +73,7 @@ def _apply(
     views = {name: framework.view(t, name) for name, t in inputs.items() if t is not None}
     if out is None:
         out = framework.empty(Spec.of(output))
-    transform(**views, out=framework.output_view(out), stream=framework.stream)
+    framework.launch(
+        partial(transform, **views, out=framework.output_view(out), stream=framework.stream)
+    )
     return out

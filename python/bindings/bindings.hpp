@@ -16,6 +16,8 @@ inline std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), byte
 inline nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
 void bind_tensors(nb::module_& module);
+void bind_streams(nb::module_& module);
+void bind_holds(nb::module_& module);
 void bind_multiplier(nb::module_& module);
 void bind_operations(nb::module_& module);
 void bind_memory(nb::module_& module);

@@ -37,6 +37,8 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style
   nanobind::register_exception_translator(translate);
 
   python::bind_tensors(module);
+  python::bind_streams(module);
+  python::bind_holds(module);
   python::bind_multiplier(module);
   python::bind_operations(module);
   python::bind_memory(module);

@@ -11,7 +11,8 @@
 #include <tuple>
 #include <vector>
 
-#include "bindings.hpp"
+#include "anymul/operations.hpp"
+#include "tensors.hpp"
 
 namespace anymul::python {
 namespace {
@@ -33,6 +34,16 @@ Multiplier from_table(const Table& table, int x_bits, int w_bits, OperandFormat 
 nb::bytearray table_bytes(const Multiplier& multiplier) {
   const std::vector<std::int64_t> table = multiplier.table();
   return nb::bytearray(table.data(), table.size() * sizeof(std::int64_t));
+}
+
+/// Every product of the column `x` with the row `w`.
+void fill_products(const Multiplier& multiplier, nb::handle x, nb::handle w, nb::handle out) {
+  const Borrowed column = borrow(x, "x");
+  const Borrowed row = borrow(w, "w");
+  const Borrowed products = borrow(out, "out");
+  const nb::gil_scoped_release unlocked;
+  matmul({.x = column.view, .w = row.view}, products.writable(),
+         {.multiplier = multiplier, .out_dtype = products.view.spec.dtype});
 }
 
 auto metrics_of(const Multiplier& multiplier) {
@@ -86,6 +97,7 @@ void bind_multiplier(nb::module_& module) {
       .def_prop_ro("fingerprint", &Multiplier::fingerprint)
       .def("terms", &Multiplier::terms, WithoutGil())
       .def("metrics", metrics_of, WithoutGil())
+      .def("fill_products", fill_products)
       .def("table", table_bytes);
 
   module.def("multiplier_files", files_in);

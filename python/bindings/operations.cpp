@@ -14,6 +14,7 @@
 #include <tuple>
 #include <vector>
 
+#include "holds.hpp"
 #include "tensors.hpp"
 
 namespace anymul::python {
@@ -139,7 +140,8 @@ void run(const Plan& plan, const Inputs& inputs, nb::handle out, nb::handle work
   if (const std::size_t bytes = plan.workspace_bytes(); bytes > 0) {
     if (!given.owner.is_valid()) {
       const Shape shape{static_cast<std::int64_t>(bytes)};
-      pooled = Tensor(TensorSpec::dense(DType::u8, shape, output.view.spec.device), options.stream);
+      pooled = pooled_tensor(TensorSpec::dense(DType::u8, shape, output.view.spec.device),
+                             options.stream);
     }
     void* address = given.owner.is_valid() ? given.writable().data : pooled.data;
     options.workspace = {static_cast<std::byte*>(address), bytes};

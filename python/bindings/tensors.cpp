@@ -14,6 +14,8 @@
 #include <vector>
 
 #include "anymul/error.hpp"
+#include "api/streams.hpp"
+#include "holds.hpp"
 
 namespace anymul::python {
 namespace {
@@ -70,9 +72,8 @@ TensorSpec dense_like(TensorSpec spec) {
   return spec;
 }
 
-/// An object with `__dlpack__` that shares the memory of the `Tensor` in `owner`.
-nb::ndarray<nb::array_api> share(nb::handle owner) {
-  const auto& tensor = nb::cast<const Tensor&>(owner);
+/// An object with `__dlpack__` that shares the memory of `tensor`, which `owner` keeps alive.
+nb::ndarray<nb::array_api> share(const Tensor& tensor, nb::handle owner) {
   const TensorSpec& spec = tensor.spec;
   const std::vector<std::size_t> shape(spec.shape.begin(), spec.shape.end());
   const bool on_cpu = spec.device == Device::cpu();
@@ -86,10 +87,34 @@ nb::ndarray<nb::array_api> share(nb::handle owner) {
           spec.device.index};
 }
 
+/// Whether `source` is a versioned capsule whose tensor is read-only, or a copy that writing to
+/// would not reach its producer.
+bool forbids_writing(nb::handle source) {
+  struct Header {  // of DLManagedTensorVersioned
+    std::array<std::uint32_t, 2> version;
+    void* manager;
+    void* deleter;
+    std::uint64_t flags;
+  };
+  constexpr std::uint64_t read_only = 1;
+  constexpr std::uint64_t is_copied = 2;
+  constexpr const char* name = "dltensor_versioned";
+  if (PyCapsule_IsValid(source.ptr(), name) == 0) return false;
+  const auto* header = static_cast<const Header*>(PyCapsule_GetPointer(source.ptr(), name));
+  return (header->flags & (read_only | is_copied)) != 0;
+}
+
+bool is_writable(nb::handle source) {
+  if (nb::isinstance<Borrowed>(source)) return !nb::cast<const Borrowed&>(source).forbids_writing;
+  nb::ndarray<> array;
+  return nb::try_cast(source, array, false);
+}
+
 }  // namespace
 
 Borrowed borrow(nb::handle source, const char* name) {
-  Borrowed result;
+  if (nb::isinstance<Borrowed>(source)) return nb::cast<const Borrowed&>(source);
+  Borrowed result{.forbids_writing = forbids_writing(source)};
   if (!nb::try_cast(source, result.owner, false)) refuse_type(name);
   const auto& array = result.owner;
   const auto* type = std::ranges::find(types, array.dtype(), &TypePair::second);
@@ -110,21 +135,20 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro("device", [](const TensorSpec& spec) { return to_string(spec.device); });
 
   nb::class_<Tensor>(module, "Tensor")
-      .def("__init__", [](Tensor* self, const TensorSpec& spec,
-                          std::uintptr_t stream) { new (self) Tensor(spec, to_stream(stream)); })
-      .def("share", share);
+      .def("__init__",
+           [](Tensor* self, const TensorSpec& spec, std::uintptr_t stream) {
+             new (self) Tensor(pooled_tensor(spec, to_stream(stream)));
+           })
+      .def("share", share)
+      .def("share_with_all_streams", share_with_all_streams);
+
+  nb::class_<Borrowed>(module, "Borrowed")
+      .def("__init__", [](Borrowed* self, nb::handle source, const char* name) {
+        new (self) Borrowed(borrow(source, name));
+      });
 
   module.def("dense_like", [](nb::handle x) { return dense_like(borrow(x, "x").view.spec); });
-  module.def("is_writable", [](nb::handle source) {
-    nb::ndarray<> array;
-    return nb::try_cast(source, array, false);
-  });
-  module.def(
-      "synchronize",
-      [](std::string_view device, std::uintptr_t stream) {
-        synchronize(Device::parse(device), to_stream(stream));
-      },
-      WithoutGil());
+  module.def("is_writable", is_writable);
 }
 
 }  // namespace anymul::python

@@ -13,6 +13,7 @@ namespace anymul::python {
 struct Borrowed {
   nb::ndarray<nb::ro> owner;
   ConstTensorView view;
+  bool forbids_writing = false;  ///< as a versioned capsule can say
 
   /// The package makes sure that what it gives as an output may be written.
   [[nodiscard]] TensorView writable() const {
@@ -20,7 +21,7 @@ struct Borrowed {
   }
 };
 
-/// `source` is a NumPy array or a DLPack capsule or object. Errors call it `name`.
+/// `source` is a NumPy array, a DLPack capsule or object, or a `Borrowed`. Errors call it `name`.
 Borrowed borrow(nb::handle source, const char* name);
 
 inline Stream to_stream(std::uintptr_t handle) {

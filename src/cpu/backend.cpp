@@ -72,6 +72,9 @@ class CpuBackend final : public Backend {
 
   Queue queue(Stream /*stream*/) const override { return {}; }
   void attach_to_graph(Stream /*stream*/, std::shared_ptr<const void> /*owned*/) const override {}
+  bool is_eager(Stream /*stream*/) const override { return true; }
+  std::shared_ptr<const Event> record(Stream /*stream*/) const override { return nullptr; }
+  void order(Stream /*first*/, Stream /*second*/) const override {}
   void synchronize(Stream /*stream*/) const override {}
   void synchronize_device() const override {}
   Stream setup_stream() const override { return {}; }

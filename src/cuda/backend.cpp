@@ -8,6 +8,7 @@
 
 #include "cuda/context.hpp"
 #include "cuda/elementwise/elementwise.hpp"
+#include "cuda/events.hpp"
 #include "cuda/runtime.hpp"
 #include "cuda/solvers.hpp"
 
@@ -123,6 +124,14 @@ class CudaBackend final : public Backend {
     static_cast<void>(holder.release());
     check(cudaGraphRetainUserObject(capture_of(stream).graph, object, 1, cudaGraphUserObjectMove),
           "attaching memory to a graph");
+  }
+
+  bool is_eager(Stream stream) const override { return gpu::is_eager(native(stream)); }
+  std::shared_ptr<const Event> record(Stream stream) const override {
+    return gpu::record(native(stream));
+  }
+  void order(Stream first, Stream second) const override {
+    gpu::order(native(first), native(second));
   }
 
   void synchronize(Stream stream) const override {

@@ -15,6 +15,8 @@ constexpr std::size_t kSmallestChunk = std::size_t{2} << 20;
 /// The pool tidies up before it grows if this much lies idle, in small pieces or with other
 /// streams.
 constexpr std::size_t kMostIdle = std::size_t{1} << 30;
+/// The `Queue::stream` of a block that any stream may still use.
+constexpr std::uint64_t kUnknownStream = ~std::uint64_t{0};
 
 }  // namespace
 
@@ -179,7 +181,8 @@ void Pool::end_graph(std::uint64_t capture) {
     Block& block = at->second;
     if (!block.queue || block.queue->capture != capture) continue;
     statistics_.used_bytes -= block.bytes;
-    block.queue.reset();
+    block.queue->capture = 0;
+    if (block.queue->stream != kUnknownStream) block.queue.reset();
     at = merge_around(at);
   }
 }
@@ -199,6 +202,18 @@ Pool::Lease Pool::allocate(std::size_t bytes, Stream stream, Queue queue) {
   }
   Lease lease = try_take(bytes, queue);
   return lease ? std::move(lease) : find_room(bytes, queue);
+}
+
+void Pool::disown(std::byte* address) {
+  const auto lock = lock_shared_state();
+  for (const Source source : {Source::chunks, Source::arena}) {
+    const auto next = leased_.upper_bound({source, address});
+    if (next == leased_.begin()) continue;
+    auto& [key, block] = *std::prev(next);
+    if (key.first == source && address < key.second + block.bytes) {
+      block.queue->stream = kUnknownStream;
+    }
+  }
 }
 
 void Pool::refuse(std::size_t bytes) const {

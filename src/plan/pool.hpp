@@ -37,6 +37,9 @@ class Pool {
   /// Null for no bytes. Throws `OutOfMemory`.
   Lease allocate(std::size_t bytes, Stream stream, Queue queue);
 
+  /// Says that unknown streams use the lease around `address`, so that no queue may take it next.
+  void disown(std::byte* address);
+
   /// The largest block that could be had now, if the pool has a limit or an arena.
   [[nodiscard]] std::optional<std::size_t> room() const;
 

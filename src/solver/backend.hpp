@@ -8,17 +8,10 @@
 #include <string_view>
 
 #include "anymul/tensor.hpp"
+#include "solver/queue.hpp"
 #include "solver/solver.hpp"
 
 namespace anymul {
-
-/// Where work queues up. Memory that one queue has freed is at once safe for that queue alone.
-struct Queue {
-  std::uint64_t stream = 0;   ///< never reused within a process
-  std::uint64_t capture = 0;  ///< not 0 while the stream is recorded into a graph
-
-  friend auto operator<=>(const Queue&, const Queue&) = default;
-};
 
 /// Functions without a device work on the one that `enter` made current.
 class Backend {
@@ -59,6 +52,11 @@ class Backend {
   [[nodiscard]] virtual Queue queue(Stream stream) const = 0;
   /// Keeps `owned` alive for as long as the graph that `stream` is being captured into.
   virtual void attach_to_graph(Stream stream, std::shared_ptr<const void> owned) const = 0;
+  /// These three are described in api/streams.hpp.
+  [[nodiscard]] virtual bool is_eager(Stream stream) const = 0;
+  [[nodiscard]] virtual std::shared_ptr<const Event> record(Stream stream) const = 0;
+  virtual void order(Stream first, Stream second) const = 0;
+
   virtual void synchronize(Stream stream) const = 0;
   virtual void synchronize_device() const = 0;
   /// A stream that waits for no other, and is never captured.

@@ -59,6 +59,12 @@ def test_autograd_notices_that_out_was_overwritten():
         loss.backward()
 
 
+def test_a_lazily_negated_out_is_refused():
+    x = small(3, device="cpu")
+    with pytest.raises(ValueError, match="out is a lazily negated view"):
+        anymul.project(x, x, 1, 1, out=torch.complex(x, x).conj().imag)
+
+
 @pytest.mark.parametrize("make", [lambda: torch.ones(2, 2, device="meta"), torch.eye(2).to_sparse])
 def test_tensors_without_dense_memory_are_refused(make):
     with pytest.raises(TypeError, match="w must be a dense tensor"):
