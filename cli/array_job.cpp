@@ -45,46 +45,34 @@ void print_algorithms(const Problem& problem) {
 }  // namespace
 
 std::vector<Option> ArrayJob::options() {
-  return {
-      {"x", &x_, "The activations, a .npy file", kRequired},
-      {"w", &w_, "The weights, a .npy file", kRequired},
-      {"-o,--output", &output_, "The .npy file to write"},
-      {"-m,--multiplier", &multiplier_, "A multiplier string or file"},
-      {"--bias", &bias_, "A .npy file with one value per output channel"},
-      {"--scale", &scale_, "A .npy file with one factor per output channel"},
-      {"--residual", &residual_, "A .npy file of the output's shape, which is added"},
-      {"--alpha", &alpha_, "Multiplies the sum"},
-      {"--beta", &beta_, "Multiplies --initial, which is then added"},
-      {"--initial", &initial_, "A .npy file with the output's earlier values"},
-      {"--activation", &activation_, "none, relu, sigmoid, tanh, gelu or silu"},
-      {"--precision", &precision_, "strict, ordered, tf32 or fast"},
-      {"--out-dtype", &out_dtype_, "Type of the output, such as int64"},
-      {"-a,--algorithm", &algorithm_, "A solver in place of the planner's choice"},
-      {"--list-algorithms", &list_algorithms_,
-       "Show which solvers apply, and why the others do not"},
-      {"-d,--device", &device_, kDeviceHelp},
-      {"--threads", &threads_, kThreadsHelp},
-      {"--verify", &verify_, "Compare every output with the reference on the CPU"},
-  };
-}
-
-Options ArrayJob::library_options() const {
-  Options options{.multiplier = multiplier_,
-                  .precision = parse_precision(precision_),
-                  .activation = parse_activation(activation_),
-                  .alpha = alpha_,
-                  .beta = beta_};
-  if (!out_dtype_.empty()) options.out_dtype = parse_dtype(out_dtype_);
-  return options;
+  std::vector<Option> all{{"x", &x_, "The activations, a .npy file", kRequired},
+                          {"w", &w_, "The weights, a .npy file", kRequired},
+                          {"-o,--output", &output_, "The .npy file to write"}};
+  arithmetic_.add_options(all);
+  all.insert(all.end(),
+             {
+                 {"--bias", &bias_, "A .npy file with one value per output channel"},
+                 {"--scale", &scale_, "A .npy file with one factor per output channel"},
+                 {"--residual", &residual_, "A .npy file of the output's shape, which is added"},
+                 {"--initial", &initial_, "A .npy file with the output's earlier values"},
+                 {"-a,--algorithm", &algorithm_, "A solver in place of the planner's choice"},
+                 {"--list-algorithms", &list_algorithms_,
+                  "Show which solvers apply, and why the others do not"},
+                 {"-d,--device", &device_, kDeviceHelp},
+                 {"--threads", &threads_, kThreadsHelp},
+                 {"--verify", &verify_, "Compare every output with the reference on the CPU"},
+             });
+  return all;
 }
 
 int ArrayJob::run(const Describe& describe, Layout layout) const {
   if (output_.empty() && !verify_ && !list_algorithms_) {
     throw InvalidArgument("nothing to do: give --output, --verify or --list-algorithms");
   }
-  if (initial_.empty() != (beta_ == 0)) throw InvalidArgument("--beta and --initial go together");
+  const Options options = arithmetic_.options();
+  if (initial_.empty() != (options.beta == 0))
+    throw InvalidArgument("--beta and --initial go together");
   const Device device = select_device(device_, threads_);
-  const Options options = library_options();
 
   Arrays host{{.x = load_image(x_, layout), .w = load_npy(w_)}};
   if (!bias_.empty()) host.operands.bias = load_npy(bias_);

@@ -6,6 +6,7 @@
 
 #include "arrays.hpp"
 #include "command.hpp"
+#include "option_flags.hpp"
 
 namespace anymul::cli {
 
@@ -17,8 +18,7 @@ class ArrayJob {
   [[nodiscard]] int run(const Describe& describe, Layout layout = Layout::row_major) const;
 
  private:
-  [[nodiscard]] Options library_options() const;
-
+  OptionFlags arithmetic_;
   std::string x_;
   std::string w_;
   std::string output_;
@@ -26,14 +26,8 @@ class ArrayJob {
   std::string scale_;
   std::string residual_;
   std::string initial_;
-  std::string multiplier_ = "exact";
-  std::string activation_ = "none";
-  std::string precision_ = "strict";
-  std::string out_dtype_;
   std::string algorithm_;
   std::string device_ = "auto";
-  double alpha_ = 1;
-  double beta_ = 0;
   std::int64_t threads_ = 0;
   bool verify_ = false;
   bool list_algorithms_ = false;

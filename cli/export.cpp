@@ -103,7 +103,7 @@ std::string x_lines(const Task& task, const Tensor& x, const WordFormat& format)
                      pixel.row = shape.rows.source(pixel.row, tap.row);
                      pixel.column = shape.columns.source(pixel.column, tap.column);
                      if (!shape.rows.inside(pixel.row) || !shape.columns.inside(pixel.column))
-                       return format.of_code(task.pad_value);
+                       return format.of_code(task.datapath.x.padding);
                      return format.at(
                          x, offset_of(shape, shape.x, pixel) + tap.channel * shape.x.channel);
                    });
@@ -146,10 +146,12 @@ class Export final : public Command {
     const Arrays arrays{{.x = load_npy(x_), .w = load_npy(w_)}};
     const Problem problem = describe(arrays);
     const Task& task = problem.details().task;
-    const Multiplier& multiplier = task.multiplier;
+    const Multiplier& multiplier = task.multiplier();
     if (problem.products() == 0) fail("the layer is empty");
-    const WordFormat x_words = operand_words(multiplier, multiplier.x_bits(), task.x.dtype);
-    const WordFormat w_words = operand_words(multiplier, multiplier.w_bits(), task.w.dtype);
+    const WordFormat x_words =
+        operand_words(multiplier, multiplier.x_bits(), task.datapath.x.dtype);
+    const WordFormat w_words =
+        operand_words(multiplier, multiplier.w_bits(), task.datapath.w.dtype);
     const std::string x = x_lines(task, arrays.operands.x, x_words);
     const std::string w = w_lines(task.geometry, arrays.operands.w, w_words);
     const Tensor result = arrays.run(Plan(problem));

@@ -24,7 +24,6 @@ foreach(entry IN LISTS entries)
 endforeach()
 
 if(SKBUILD)
-  set_target_properties(anymul_cli PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS anymul anymul_cli anymul_python
           LIBRARY DESTINATION anymul COMPONENT python
           RUNTIME DESTINATION anymul COMPONENT python)

@@ -3,21 +3,32 @@ if(NOT ANYMUL_CUDA)
   list(FILTER sources EXCLUDE REGEX "^${CMAKE_CURRENT_SOURCE_DIR}/(measure/)?cuda/")
 endif()
 
-add_library(anymul SHARED ${sources})
-add_library(anymul::anymul ALIAS anymul)
-target_compile_features(anymul INTERFACE cxx_std_20)
-target_include_directories(anymul
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(anymul PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads)
+add_library(anymul_objects OBJECT ${sources})
+set_target_properties(anymul_objects PROPERTIES CXX_VISIBILITY_PRESET hidden
+                      CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(anymul_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(anymul_objects
+  PUBLIC fmt::fmt hwy::hwy Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 set_source_files_properties(plan/tuned.cpp PROPERTIES
                             COMPILE_DEFINITIONS ANYMUL_VERSION="${PROJECT_VERSION}")
 
+# Users link this. It exports what ANYMUL_EXPORT marks, and nothing of the libraries within it.
+add_library(anymul SHARED)
+add_library(anymul::anymul ALIAS anymul)
+target_compile_features(anymul INTERFACE cxx_std_20)
+target_include_directories(anymul
+  INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(anymul PRIVATE anymul_objects)
+target_link_options(anymul PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(anymul PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+# The command line, the benchmarks and the tests link this, and so reach the hidden parts too.
+add_library(anymul_internal STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(anymul_internal PUBLIC anymul_objects)
+
 if(ANYMUL_CUDA)
-  target_link_libraries(anymul PRIVATE CUDA::cudart_static)
-  # Keeps the static runtime apart from the one that PyTorch loads.
-  target_link_options(anymul PRIVATE LINKER:--exclude-libs,ALL)
+  target_link_libraries(anymul_objects PUBLIC CUDA::cudart_static)
   set_source_files_properties(plan/backends.cpp api/winograd.cpp measure/timer.cpp
                               PROPERTIES COMPILE_DEFINITIONS ANYMUL_CUDA)
   foreach(source IN LISTS sources)

@@ -6,19 +6,19 @@ if(NOT ANYMUL_CUDA)
 endif()
 
 add_executable(anymul_tests ${sources})
-target_include_directories(anymul_tests PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(anymul_tests PRIVATE anymul fmt::fmt hwy::hwy GTest::gtest_main Threads::Threads)
+target_include_directories(anymul_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(anymul_tests PRIVATE anymul_internal GTest::gtest_main)
 # The library does the work, so optimising the tests would only lengthen the build.
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 list(REMOVE_ITEM sources ${support})
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(${support} PROPERTIES COMPILE_OPTIONS -O1)
-if(ANYMUL_CUDA)
-  target_link_libraries(anymul_tests PRIVATE CUDA::cudart_static)
-endif()
 
-add_test(NAME solvers COMMAND anymul_tests --gtest_filter=Solver.*)
-add_test(NAME library COMMAND anymul_tests --gtest_filter=-Solver.*)
+include(GoogleTest)
+gtest_discover_tests(anymul_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+add_test(NAME exported_symbols COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:anymul>
+         -P ${CMAKE_CURRENT_SOURCE_DIR}/exported_symbols.cmake)
 
 # A user's program, as it was written against the release.
 add_executable(release_program release/0.1.0/program.cpp)
@@ -30,7 +30,7 @@ if(ANYMUL_CLI)
   add_executable(anymul_cli_tests cli/checks_test.cpp)
   target_compile_options(anymul_cli_tests PRIVATE -O0)
   target_link_libraries(anymul_cli_tests PRIVATE anymul_commands GTest::gtest_main)
-  add_test(NAME command_line COMMAND anymul_cli_tests)
+  gtest_discover_tests(anymul_cli_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endif()
 
 if(ANYMUL_EXAMPLES)

@@ -122,10 +122,10 @@ void LiveTable::print(const Entry& entry) const {
   const double error = result.agreement.relative_error();
   line += fmt::format(" {:>7.1f} {:>7} ", static_cast<double>(result.workspace_bytes) / (1 << 20),
                       error == 0 ? "0" : fmt::format("{:.1e}", error));
-  line += shows_candidates_ ? fmt::format("{:>9} {} {}{}", figure(1e3 * result.estimated_seconds),
-                                          result.algorithm, fmt::join(result.config, ","),
-                                          result.chosen ? " *" : "")
-                            : result.algorithm;
+  line += shows_candidates_
+              ? fmt::format("{:>9} {} {}{}", figure(1e3 * result.estimated_seconds),
+                            result.algorithm, result.launch_settings, result.chosen ? " *" : "")
+              : result.algorithm;
   if (result.is_wrong()) {
     line += fmt::format("  WRONG at {} of {} samples", result.agreement.wrong(),
                         result.agreement.checked());

@@ -36,6 +36,7 @@ Json describe(const Entry& entry) {
   row["out_dtype"] = to_string(result.out_dtype);
   row["algorithm"] = result.algorithm;
   row["config"] = result.config;
+  row["launch_settings"] = result.launch_settings;
   row["chosen"] = result.chosen;
   row["estimated_seconds"] = result.estimated_seconds;
   row["workspace_bytes"] = result.workspace_bytes;

@@ -121,6 +121,8 @@ class Runner {
           DType::u8, {static_cast<std::int64_t>(plan.workspace_bytes())}, variant.device));
       result.algorithm = plan.algorithm();
       result.config = choice.candidate.config;
+      result.launch_settings =
+          choice.solver->describe != nullptr ? choice.solver->describe(result.config) : "";
       result.chosen = &choice == &choices.front();
       result.estimated_seconds = choice.candidate.seconds;
       result.workspace_bytes = plan.workspace_bytes();

@@ -20,7 +20,8 @@ struct Result {
 
   std::string algorithm;
   Config config{};
-  bool chosen = true;  ///< the planner would pick this one among those requested
+  std::string launch_settings;  ///< the same by name
+  bool chosen = true;           ///< the planner would pick this one among those requested
   double estimated_seconds = 0;
   std::size_t workspace_bytes = 0;
   DType out_dtype = DType::f32;

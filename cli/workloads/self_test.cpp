@@ -72,7 +72,7 @@ bool self_test(const Selection& selection) {
       tally.largest_error = std::max(tally.largest_error, result.agreement.relative_error());
       if (!result.is_wrong()) return;
       ++tally.wrong;
-      fmt::print("WRONG: {} {} on {}, {}, {}\n", result.algorithm, fmt::join(result.config, ","),
+      fmt::print("WRONG: {} {} on {}, {}, {}\n", result.algorithm, result.launch_settings,
                  workload.name, result.variant->options.multiplier.name(), result.settings());
       std::fflush(stdout);
     });

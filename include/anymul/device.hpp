@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include "anymul/export.hpp"
 
 namespace anymul {
 
@@ -15,7 +16,7 @@ struct Device {
   static constexpr Device cpu() { return {}; }
   static constexpr Device cuda(int index = 0) { return {Kind::cuda, index}; }
   /// Reads "cpu", "cuda" or "cuda:1".
-  static Device parse(std::string_view text);
+  ANYMUL_EXPORT static Device parse(std::string_view text);
 
   friend bool operator==(const Device&, const Device&) = default;
 };
@@ -25,19 +26,19 @@ struct Stream {
   void* handle = nullptr;
 };
 
-std::string to_string(Device device);
+ANYMUL_EXPORT std::string to_string(Device device);
 
 /// The hardware's own name, such as "NVIDIA H100 80GB HBM3".
-std::string device_name(Device device);
+ANYMUL_EXPORT std::string device_name(Device device);
 
 /// 0 without a driver, a GPU, or CUDA in this build.
-int cuda_device_count();
+ANYMUL_EXPORT int cuda_device_count();
 
 /// Waits for the work queued on `stream`.
-void synchronize(Device device, Stream stream = {});
+ANYMUL_EXPORT void synchronize(Device device, Stream stream = {});
 
 /// How many threads the CPU solvers use. The default is one per available core.
-void set_num_threads(int count);
-int num_threads();
+ANYMUL_EXPORT void set_num_threads(int count);
+ANYMUL_EXPORT int num_threads();
 
 }  // namespace anymul

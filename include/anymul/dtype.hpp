@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include "anymul/export.hpp"
 
 namespace anymul {
 
 enum class DType : std::uint8_t { u8, i8, u16, i16, i32, i64, f16, bf16, f32, f64 };
 
-constexpr bool is_float(DType type) { return type >= DType::f16; }
+constexpr bool is_float(DType type) {
+  return type == DType::f16 || type == DType::bf16 || type == DType::f32 || type == DType::f64;
+}
 
 constexpr std::size_t size_of(DType type) {
   switch (type) {
@@ -31,7 +34,7 @@ constexpr std::size_t size_of(DType type) {
 }
 
 /// NumPy's and PyTorch's names: "uint8", "bfloat16", "float32" and so on.
-std::string_view to_string(DType type);
-DType parse_dtype(std::string_view name);
+ANYMUL_EXPORT std::string_view to_string(DType type);
+ANYMUL_EXPORT DType parse_dtype(std::string_view name);
 
 }  // namespace anymul

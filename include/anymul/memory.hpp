@@ -10,6 +10,7 @@
 #include <span>
 
 #include "anymul/device.hpp"
+#include "anymul/export.hpp"
 
 namespace anymul {
 
@@ -22,19 +23,19 @@ struct MemoryStatistics {
   std::optional<std::size_t> limit;
 };
 
-MemoryStatistics memory_statistics(Device device);
+ANYMUL_EXPORT MemoryStatistics memory_statistics(Device device);
 
 /// The most that the pool may hold; nothing lifts the limit. The one-call functions plan within it.
-void set_memory_limit(Device device, std::optional<std::size_t> bytes);
+ANYMUL_EXPORT void set_memory_limit(Device device, std::optional<std::size_t> bytes);
 
 /// Makes sure that a block of `bytes` can be had without growing.
-void reserve_memory(Device device, std::size_t bytes);
+ANYMUL_EXPORT void reserve_memory(Device device, std::size_t bytes);
 
 /// Waits for the device, and gives back all the memory that is not in use.
-void release_memory(Device device);
+ANYMUL_EXPORT void release_memory(Device device);
 
 /// Makes the pool draw on `arena` alone, which may lie at any address. An empty one ends that, and
 /// the caller may then free the memory. Throws while a block of an earlier arena is in use.
-void set_memory_arena(Device device, std::span<std::byte> arena);
+ANYMUL_EXPORT void set_memory_arena(Device device, std::span<std::byte> arena);
 
 }  // namespace anymul

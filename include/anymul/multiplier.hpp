@@ -8,19 +8,21 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "anymul/export.hpp"
 
 namespace anymul {
 
+/// Fingerprints hold these numbers.
 enum class OperandFormat : std::uint8_t {
-  native,          ///< `exact`: whatever the tensors hold
-  unsigned_int,    ///< codes, masked to the core's width
-  signed_int,      ///< two's complement codes
-  sign_magnitude,  ///< an unsigned core on the magnitudes, with an exact sign
-  floating,        ///< an unsigned core on the significands, with exact sign and exponent
+  native = 0,          ///< `exact`: whatever the tensors hold
+  unsigned_int = 1,    ///< codes, masked to the core's width
+  signed_int = 2,      ///< two's complement codes
+  sign_magnitude = 3,  ///< an unsigned core on the magnitudes, with an exact sign
+  floating = 4,        ///< an unsigned core on the significands, with exact sign and exponent
 };
 
 /// "native", "unsigned", "signed", "signmag" or "float".
-std::string_view to_string(OperandFormat format);
+ANYMUL_EXPORT std::string_view to_string(OperandFormat format);
 
 /// `scale * x[a] * w[b]` for the operands' bit patterns a and b.
 struct Term {
@@ -56,52 +58,57 @@ struct ErrorMetrics {
 class Multiplier {
  public:
   /// The processor's own multiplier.
-  Multiplier();
+  ANYMUL_EXPORT Multiplier();
   /// "exact", a built-in such as "trunc:frac=8,cut=4", or a file such as "table.bin:signed".
-  Multiplier(std::string_view text);    // NOLINT(google-explicit-constructor)
-  Multiplier(const std::string& text);  // NOLINT(google-explicit-constructor)
-  Multiplier(const char* text);         // NOLINT(google-explicit-constructor)
+  ANYMUL_EXPORT Multiplier(std::string_view text);    // NOLINT(google-explicit-constructor)
+  ANYMUL_EXPORT Multiplier(const std::string& text);  // NOLINT(google-explicit-constructor)
+  ANYMUL_EXPORT Multiplier(const char* text);         // NOLINT(google-explicit-constructor)
 
   /// `table[x << w_bits | w]`, indexed by two's complement when signed. Up to 12 bits.
-  static Multiplier from_table(std::span<const std::int64_t> table, int x_bits, int w_bits,
-                               OperandFormat format = OperandFormat::unsigned_int);
+  ANYMUL_EXPORT static Multiplier from_table(std::span<const std::int64_t> table, int x_bits,
+                                             int w_bits,
+                                             OperandFormat format = OperandFormat::unsigned_int);
   /// Tabulates `core(x, w)`, whose operands are negative too when signed. Up to 12 bits.
-  static Multiplier from_function(
+  ANYMUL_EXPORT static Multiplier from_function(
       const std::function<std::int64_t(std::int64_t, std::int64_t)>& core, int x_bits, int w_bits,
       OperandFormat format = OperandFormat::unsigned_int);
   /// The sum of `terms`, whose factors hold 2^x_bits and 2^w_bits values. Up to 16 bits, or 24 in
   /// the float format.
-  static Multiplier from_terms(std::span<const Term> terms, int x_bits, int w_bits,
-                               OperandFormat format = OperandFormat::unsigned_int);
+  ANYMUL_EXPORT static Multiplier from_terms(std::span<const Term> terms, int x_bits, int w_bits,
+                                             OperandFormat format = OperandFormat::unsigned_int);
 
   /// Writes a versioned file, by convention NAME.anymul, whose path then names this multiplier.
-  void save(const std::string& path) const;
+  ANYMUL_EXPORT void save(const std::string& path) const;
   /// What `save` writes, and its inverse.
-  [[nodiscard]] std::string to_bytes() const;
-  static Multiplier from_bytes(std::string_view bytes);
+  [[nodiscard]] ANYMUL_EXPORT std::string to_bytes() const;
+  ANYMUL_EXPORT static Multiplier from_bytes(std::string_view bytes);
 
   /// The multiplier T(w, x).
-  [[nodiscard]] Multiplier swapped() const;
-  [[nodiscard]] Multiplier with_name(std::string name) const;
-  [[nodiscard]] Multiplier with_costs(const CircuitCosts& costs) const;
+  [[nodiscard]] ANYMUL_EXPORT Multiplier swapped() const;
+  [[nodiscard]] ANYMUL_EXPORT Multiplier with_name(std::string name) const;
+  [[nodiscard]] ANYMUL_EXPORT Multiplier with_costs(const CircuitCosts& costs) const;
 
   /// A built-in's string, or a file's stem and options. A label: `to_bytes` is what reloads.
-  [[nodiscard]] const std::string& name() const;
-  [[nodiscard]] const CircuitCosts& costs() const;
+  [[nodiscard]] ANYMUL_EXPORT const std::string& name() const;
+  [[nodiscard]] ANYMUL_EXPORT const CircuitCosts& costs() const;
   /// How a table file was read and why, in words. Empty for other multipliers.
-  [[nodiscard]] const std::string& reading() const;
-  [[nodiscard]] OperandFormat format() const;
+  [[nodiscard]] ANYMUL_EXPORT const std::string& reading() const;
+  [[nodiscard]] ANYMUL_EXPORT OperandFormat format() const;
   /// The core's widths: `frac` in the float format, without the sign in sign-magnitude.
-  [[nodiscard]] int x_bits() const;
-  [[nodiscard]] int w_bits() const;
+  [[nodiscard]] ANYMUL_EXPORT int x_bits() const;
+  [[nodiscard]] ANYMUL_EXPORT int w_bits() const;
 
   /// The core's table, as `from_table` takes it. Up to 12 bits.
-  [[nodiscard]] std::vector<std::int64_t> table() const;
+  [[nodiscard]] ANYMUL_EXPORT std::vector<std::int64_t> table() const;
   /// How many ordinary products make up one of this multiplier's, if it separates.
-  [[nodiscard]] std::optional<int> terms() const;
-  [[nodiscard]] ErrorMetrics metrics() const;
+  [[nodiscard]] ANYMUL_EXPORT std::optional<int> terms() const;
+  [[nodiscard]] ANYMUL_EXPORT ErrorMetrics metrics() const;
   /// A digest of the arithmetic, the same in every process and release, whatever the name.
-  [[nodiscard]] const std::string& fingerprint() const;
+  [[nodiscard]] ANYMUL_EXPORT const std::string& fingerprint() const;
+  /// The same arithmetic, whatever the names and costs.
+  friend bool operator==(const Multiplier& a, const Multiplier& b) {
+    return a.model_ == b.model_ || a.fingerprint() == b.fingerprint();
+  }
 
   /// The library's own view. Not part of the interface.
   class Model;
@@ -117,6 +124,6 @@ class Multiplier {
 
 /// The sorted paths of a folder's tables and saved multipliers. Notes, and lists such as an
 /// index.csv, are left out.
-std::vector<std::string> multiplier_files(const std::string& folder);
+ANYMUL_EXPORT std::vector<std::string> multiplier_files(const std::string& folder);
 
 }  // namespace anymul

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "anymul/dtype.hpp"
+#include "anymul/export.hpp"
 #include "anymul/multiplier.hpp"
 
 namespace anymul {
@@ -20,10 +21,10 @@ enum class Precision : std::uint8_t {
   fast,     ///< `exact` only: also allows TF32 or Winograd
 };
 
-std::string_view to_string(Activation activation);
-std::string_view to_string(Precision precision);
-Activation parse_activation(std::string_view name);
-Precision parse_precision(std::string_view name);
+ANYMUL_EXPORT std::string_view to_string(Activation activation);
+ANYMUL_EXPORT std::string_view to_string(Precision precision);
+ANYMUL_EXPORT Activation parse_activation(std::string_view name);
+ANYMUL_EXPORT Precision parse_precision(std::string_view name);
 
 /// code = clamp(round_to_even(value / scale) + zero_point, min, max), in fp32. NaN gives `min`.
 struct Quantization {
@@ -31,6 +32,8 @@ struct Quantization {
   std::int32_t zero_point = 0;
   std::int32_t min = -128;
   std::int32_t max = 127;
+
+  friend bool operator==(const Quantization&, const Quantization&) = default;
 };
 
 /// What convolution and the matrix product share. The result is
@@ -50,6 +53,8 @@ struct Options {
   std::optional<Quantization> quantize_w;
   /// Turn the result into 8-bit codes: uint8 if `min` is not negative, else int8.
   std::optional<Quantization> quantize_out;
+
+  friend bool operator==(const Options&, const Options&) = default;
 };
 
 struct Padding {
@@ -59,6 +64,8 @@ struct Padding {
   std::int64_t right = 0;
 
   static constexpr Padding all(std::int64_t size) { return {size, size, size, size}; }
+
+  friend bool operator==(const Padding&, const Padding&) = default;
 };
 
 /// How a convolution's filters move over the image. Pairs are (height, width).
@@ -69,6 +76,8 @@ struct Window {
   std::int64_t groups = 1;
   std::int32_t pad_value = 0;  ///< the code in the padding; integer multipliers only
   bool flip = false;           ///< true convolution, not cross-correlation
+
+  friend bool operator==(const Window&, const Window&) = default;
 };
 
 }  // namespace anymul

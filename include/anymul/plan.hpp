@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "anymul/export.hpp"
 #include "anymul/problem.hpp"
 
 namespace anymul {
@@ -29,16 +30,17 @@ struct Algorithm {
 
 /// Every solver of the problem's device: those that apply, the planner's choice first, then the
 /// rest.
-std::vector<Algorithm> algorithms(const Problem& problem, const PlanOptions& options = {});
+ANYMUL_EXPORT std::vector<Algorithm> algorithms(const Problem& problem,
+                                                const PlanOptions& options = {});
 
 /// A copy of constant weights that keeps each lifted or packed form that a plan has asked for.
 /// Copies share it, and threads may too.
 class PreparedWeights {
  public:
-  explicit PreparedWeights(const ConstTensorView& w, Stream stream = {});
+  ANYMUL_EXPORT explicit PreparedWeights(const ConstTensorView& w, Stream stream = {});
 
   /// The copy, to be given as `Operands::w`.
-  [[nodiscard]] const ConstTensorView& view() const;
+  [[nodiscard]] ANYMUL_EXPORT const ConstTensorView& view() const;
 
   /// The library's own view. Not part of the interface.
   class State;
@@ -59,17 +61,18 @@ struct RunOptions {
 /// A problem bound to a solver. Immutable: threads may run one plan on their own workspaces.
 class Plan {
  public:
-  explicit Plan(const Problem& problem, const PlanOptions& options = {});
+  ANYMUL_EXPORT explicit Plan(const Problem& problem, const PlanOptions& options = {});
 
-  [[nodiscard]] const Problem& problem() const;
-  [[nodiscard]] const std::string& algorithm() const;
-  [[nodiscard]] std::size_t workspace_bytes() const;
+  [[nodiscard]] ANYMUL_EXPORT const Problem& problem() const;
+  [[nodiscard]] ANYMUL_EXPORT const std::string& algorithm() const;
+  [[nodiscard]] ANYMUL_EXPORT std::size_t workspace_bytes() const;
 
   /// Adds the form that this plan reads to `weights`, unless it is there already.
-  void prepare(const PreparedWeights& weights, Stream stream = {}) const;
+  ANYMUL_EXPORT void prepare(const PreparedWeights& weights, Stream stream = {}) const;
 
   /// Never allocates, tunes or synchronises.
-  void run(const Operands& operands, const TensorView& out, const RunOptions& options = {}) const;
+  ANYMUL_EXPORT void run(const Operands& operands, const TensorView& out,
+                         const RunOptions& options = {}) const;
 
   /// The library's own view. Not part of the interface.
   class State;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "anymul/export.hpp"
 #include "anymul/options.hpp"
 #include "anymul/tensor.hpp"
 
@@ -18,29 +19,32 @@ struct OperandSet {
   std::optional<T> scale;         ///< one per output channel
   std::optional<T> residual;      ///< of the output's shape
   std::optional<T> w_zero_point;  ///< one per output channel; taken out with exact products
+
+  friend bool operator==(const OperandSet&, const OperandSet&) = default;
 };
 
 using OperandSpecs = OperandSet<TensorSpec>;
 using Operands = OperandSet<ConstTensorView>;
 
-OperandSpecs specs_of(const Operands& operands);
+ANYMUL_EXPORT OperandSpecs specs_of(const Operands& operands);
 
 /// A checked description of one convolution or matrix product. Immutable and cheap to copy.
 class Problem {
  public:
   /// x is NCHW and w is KCRS, with any strides. Without `out`, the output is dense in x's layout.
-  static Problem conv2d(const OperandSpecs& operands, const Window& window = {},
-                        const Options& options = {}, const std::optional<TensorSpec>& out = {});
+  ANYMUL_EXPORT static Problem conv2d(const OperandSpecs& operands, const Window& window = {},
+                                      const Options& options = {},
+                                      const std::optional<TensorSpec>& out = {});
   /// x @ w, with NumPy's broadcasting of the leading axes.
-  static Problem matmul(const OperandSpecs& operands, const Options& options = {},
-                        const std::optional<TensorSpec>& out = {});
+  ANYMUL_EXPORT static Problem matmul(const OperandSpecs& operands, const Options& options = {},
+                                      const std::optional<TensorSpec>& out = {});
 
-  [[nodiscard]] const OperandSpecs& operands() const;
-  [[nodiscard]] const TensorSpec& output() const;
+  [[nodiscard]] ANYMUL_EXPORT const OperandSpecs& operands() const;
+  [[nodiscard]] ANYMUL_EXPORT const TensorSpec& output() const;
   /// How many multiplications the definition makes.
-  [[nodiscard]] double products() const;
+  [[nodiscard]] ANYMUL_EXPORT double products() const;
   /// One line that tells this problem from every other.
-  [[nodiscard]] std::string to_string() const;
+  [[nodiscard]] ANYMUL_EXPORT std::string to_string() const;
 
   /// The library's own view. Not part of the interface.
   struct Details;

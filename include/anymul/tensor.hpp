@@ -7,6 +7,7 @@
 
 #include "anymul/device.hpp"
 #include "anymul/dtype.hpp"
+#include "anymul/export.hpp"
 
 namespace anymul {
 
@@ -26,10 +27,10 @@ struct TensorSpec {
   Device device;
   int alignment = 16;  ///< the address is a multiple of this many bytes; at most 16
 
-  static TensorSpec dense(DType dtype, Shape shape, Device device = {},
-                          Layout layout = Layout::row_major);
+  ANYMUL_EXPORT static TensorSpec dense(DType dtype, Shape shape, Device device = {},
+                                        Layout layout = Layout::row_major);
 
-  [[nodiscard]] std::int64_t elements() const;
+  [[nodiscard]] ANYMUL_EXPORT std::int64_t elements() const;
 
   friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
 };
@@ -41,7 +42,7 @@ struct ConstTensorView {
 
   ConstTensorView() = default;
   /// Takes the alignment from `address`.
-  ConstTensorView(const void* address, TensorSpec description);
+  ANYMUL_EXPORT ConstTensorView(const void* address, TensorSpec description);
 };
 
 /// Memory that somebody else owns, to be written.
@@ -51,7 +52,7 @@ struct TensorView {
 
   TensorView() = default;
   /// Takes the alignment from `address`.
-  TensorView(void* address, TensorSpec description);
+  ANYMUL_EXPORT TensorView(void* address, TensorSpec description);
   operator ConstTensorView() const { return {data, spec}; }  // NOLINT(google-explicit-constructor)
 };
 
@@ -60,16 +61,16 @@ class Tensor : public TensorView {
  public:
   Tensor() = default;
   /// Allocates and does not initialise.
-  explicit Tensor(const TensorSpec& description, Stream stream = {});
+  ANYMUL_EXPORT explicit Tensor(const TensorSpec& description, Stream stream = {});
 
   /// A copy on `device` with the same strides, complete on return.
-  [[nodiscard]] Tensor to(Device device, Stream stream = {}) const;
+  [[nodiscard]] ANYMUL_EXPORT Tensor to(Device device, Stream stream = {}) const;
 
  private:
   std::shared_ptr<void> memory_;
 };
 
 /// Copies between tensors of one type and shape, across layouts and devices.
-void copy(const ConstTensorView& from, const TensorView& to, Stream stream = {});
+ANYMUL_EXPORT void copy(const ConstTensorView& from, const TensorView& to, Stream stream = {});
 
 }  // namespace anymul

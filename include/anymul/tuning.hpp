@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "anymul/export.hpp"
 #include "anymul/plan.hpp"
 
 namespace anymul {
@@ -26,7 +27,7 @@ struct TuneResult {
 
 /// Times the candidates on random data. Later plans and calls with this problem and these options
 /// use the best.
-TuneResult tune(const Problem& problem, const TuneOptions& options = {});
+ANYMUL_EXPORT TuneResult tune(const Problem& problem, const TuneOptions& options = {});
 
 struct TuningReport {
   int entries = 0;                   ///< that were loaded, or that the file now holds
@@ -34,13 +35,13 @@ struct TuningReport {
 };
 
 /// Adds a file's entries to this process's. Throws only if it cannot be read.
-TuningReport load_tuning(const std::string& path);
+ANYMUL_EXPORT TuningReport load_tuning(const std::string& path);
 
 /// Merges this process's entries into a file. Several processes may do so at once, and one that is
 /// killed leaves the file whole.
-TuningReport save_tuning(const std::string& path);
+ANYMUL_EXPORT TuningReport save_tuning(const std::string& path);
 
 /// Forgets this process's entries.
-void clear_tuning();
+ANYMUL_EXPORT void clear_tuning();
 
 }  // namespace anymul

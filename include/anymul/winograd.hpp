@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "anymul/export.hpp"
 #include "anymul/problem.hpp"
 
 namespace anymul {
@@ -21,17 +22,20 @@ class WinogradTransforms {
  public:
   /// `convolution` is exact and ungrouped, on fp32, fp16 or bf16, with 3x3 filters at stride and
   /// dilation 1.
-  explicit WinogradTransforms(Problem convolution, WinogradTile tile = WinogradTile::four);
+  ANYMUL_EXPORT explicit WinogradTransforms(Problem convolution,
+                                            WinogradTile tile = WinogradTile::four);
 
   [[nodiscard]] const TensorSpec& v_spec() const { return v_; }
   [[nodiscard]] const TensorSpec& u_spec() const { return u_; }
   [[nodiscard]] const TensorSpec& m_spec() const { return m_; }
 
-  void transform_input(const ConstTensorView& x, const TensorView& v, Stream stream = {}) const;
-  void transform_filters(const ConstTensorView& w, const TensorView& u, Stream stream = {}) const;
+  ANYMUL_EXPORT void transform_input(const ConstTensorView& x, const TensorView& v,
+                                     Stream stream = {}) const;
+  ANYMUL_EXPORT void transform_filters(const ConstTensorView& w, const TensorView& u,
+                                       Stream stream = {}) const;
   /// Applies the convolution's epilogue too, with the bias, scale and residual of `operands`.
-  void transform_output(const ConstTensorView& m, const Operands& operands, const TensorView& out,
-                        Stream stream = {}) const;
+  ANYMUL_EXPORT void transform_output(const ConstTensorView& m, const Operands& operands,
+                                      const TensorView& out, Stream stream = {}) const;
 
  private:
   Problem convolution_;

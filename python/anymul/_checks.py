@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from anymul import _core
 from anymul._plans import Padding, Pair, Quantization
+from anymul._tensors import dtype_name
 
 PairLike: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = int | str | Sequence[PairLike]
@@ -68,3 +70,25 @@ def quantization(value: Any, name: str) -> Quantization:
         raise TypeError(f"{name} must be an anymul.Quantization, not {value!r}")
     scale, *codes = value
     return Quantization(real(scale, name), *[integer(code, name, 32) for code in codes])
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "dtype": lambda value, _: dtype_name(value),
+    "flag": lambda value, _: bool(value),
+    "integer": integer,
+    "quantization": quantization,
+    "real": real,
+    "string": string,
+}
+
+
+def options(given: dict[str, Any]) -> dict[str, Any]:
+    """Keywords of the library's table of options. None leaves out what can be absent."""
+    checked = {}
+    for name, value in given.items():
+        kind = _core.option_kinds.get(name)
+        if kind is None:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if value is not None or kind == "real" or name == "precision":
+            checked[name] = _CHECKS[kind](value, name)
+    return checked

@@ -6,8 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-_Pair: TypeAlias = tuple[int, int]
-_Quantization: TypeAlias = tuple[float, int, int, int] | None
 _View: TypeAlias = object
 
 version: str
@@ -76,69 +74,37 @@ class Multiplier:
 
 def multiplier_files(folder: bytes, /) -> list[bytes]: ...
 
-class Signature:
-    x: TensorSpec
-    w: TensorSpec
-    prepared: bool
-
-class Options:
-    def __init__(
-        self,
-        multiplier: Multiplier,
-        precision: str,
-        activation: str | None,
-        alpha: float,
-        beta: float,
-        out_dtype: str | None,
-        quantize_x: _Quantization,
-        quantize_w: _Quantization,
-        quantize_out: _Quantization,
-    ) -> None: ...
-
-class Window:
-    def __init__(
-        self,
-        stride: _Pair,
-        dilation: _Pair,
-        padding: tuple[_Pair, _Pair],
-        groups: int,
-        pad_value: int,
-        flip: bool,
-    ) -> None: ...
+option_kinds: dict[str, str]
 
 class Problem:
     output: TensorSpec
-    def __init__(self, tensors: Signature, options: Options, window: Window | None) -> None: ...
 
-class PlanOptions:
-    def __init__(
-        self, algorithm: str, workspace_limit: int | None, prepared_weights: bool
-    ) -> None: ...
+class PlanOptions: ...
 
 class PreparedWeights:
     spec: TensorSpec
     def __init__(self, w: _View, stream: int, /) -> None: ...
 
-class Inputs:
-    def __init__(
-        self,
-        x: _View,
-        w: _View | PreparedWeights,
-        bias: _View | None,
-        scale: _View | None,
-        residual: _View | None,
-        w_zero_point: _View | None,
-        out: _View | None,
-    ) -> None: ...
-    def signature(self) -> Signature: ...
-
 class Plan:
     workspace_bytes: int
-    def __init__(self, problem: Problem, options: PlanOptions, /) -> None: ...
-    def run(
-        self, inputs: Inputs, out: _View | None, workspace: _View | None, stream: int
-    ) -> None: ...
+    output: TensorSpec
 
+class Call:
+    def __init__(
+        self,
+        tensors: tuple[_View | PreparedWeights | None, ...],
+        window: tuple[Any, ...] | None,
+        options: dict[str, Any],
+        algorithm: str,
+        workspace_limit: int | None,
+        stream: int,
+    ) -> None: ...
+    def describe(self) -> tuple[Problem, PlanOptions]: ...
+    def plan(self) -> Plan: ...
+    def run(self, plan: Plan, out: _View | None, workspace: _View | None) -> None: ...
+
+def plans_made() -> int: ...
+def forget_plans() -> None: ...
 def algorithms(problem: Problem, options: PlanOptions, /) -> list[tuple[str, str, float, int]]: ...
 def project(
     x: _View, y: _View, a: float, b: float, out: _View, activation: str | None, stream: int

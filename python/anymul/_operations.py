@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, ParamSpec, TypedDict, Unpack
 from anymul import _checks, _core
 from anymul._checks import PaddingLike, PairLike
 from anymul._multiplier import Multiplier, MultiplierLike
-from anymul._plans import Call, Quantization, Settings, Window, cached_plan, describe
+from anymul._plans import Call, Quantization, Window
 from anymul._streams import StreamLike
-from anymul._tensors import Spec, TensorLike, dtype_name, framework_of
+from anymul._tensors import TensorLike, framework_of
 
 P = ParamSpec("P")
 
@@ -81,44 +81,22 @@ def _call(
     window: Window | None,
     *,
     multiplier: MultiplierLike | None = None,
-    activation: str | None = None,
-    precision: str = "strict",
     algorithm: str | None = None,
-    alpha: float = 1,
-    beta: float = 0,
     scale: TensorLike | None = None,
     residual: TensorLike | None = None,
     w_zero_point: TensorLike | None = None,
-    quantize_x: Quantization | None = None,
-    quantize_w: Quantization | None = None,
-    quantize_out: Quantization | None = None,
-    out_dtype: Any = None,
     out: TensorLike | None = None,
     workspace_limit: int | None = None,
     stream: StreamLike | None = None,
-    **unknown: Any,
+    **given: Any,
 ) -> Call:
-    if unknown:
-        raise TypeError(f"unexpected keyword argument {next(iter(unknown))!r}")
-    if beta != 0 and out is None:
+    options = _checks.options(given)
+    options["multiplier"] = _multiplier(multiplier, w)._native
+    if out is None and options.get("beta", 0) != 0:
         raise ValueError("a beta other than 0 needs out")
-    settings = Settings(
-        window,
-        _multiplier(multiplier, w)._native,
-        _checks.string(precision, "precision"),
-        None if activation is None else _checks.string(activation, "activation"),
-        _checks.real(alpha, "alpha"),
-        _checks.real(beta, "beta"),
-        None if out_dtype is None else dtype_name(out_dtype),
-        None if quantize_x is None else _checks.quantization(quantize_x, "quantize_x"),
-        None if quantize_w is None else _checks.quantization(quantize_w, "quantize_w"),
-        None if quantize_out is None else _checks.quantization(quantize_out, "quantize_out"),
-        None if algorithm is None else _checks.string(algorithm, "algorithm"),
-        None if workspace_limit is None else _checks.size(workspace_limit, "workspace_limit"),
-    )
     framework = framework_of(x, stream)
     view = framework.view
-    inputs = _core.Inputs(
+    tensors = (
         view(x, "x"),
         w._native if isinstance(w, PreparedWeights) else view(w, "w"),
         None if bias is None else view(bias, "bias"),
@@ -127,7 +105,15 @@ def _call(
         None if w_zero_point is None else view(w_zero_point, "w_zero_point"),
         None if out is None else framework.output_view(out),
     )
-    return Call(settings, inputs, framework, out)
+    native = _core.Call(
+        tensors,
+        window,
+        options,
+        "" if algorithm is None else _checks.string(algorithm, "algorithm"),
+        None if workspace_limit is None else _checks.size(workspace_limit, "workspace_limit"),
+        framework.stream,
+    )
+    return Call(native, framework, out)
 
 
 def _operation(build: Callable[P, Call]) -> Callable[P, TensorLike]:
@@ -205,7 +191,7 @@ def project(
     """activation(a * x + b * y) in one pass, on floats of one type and shape, in place too."""
     framework = framework_of(x, stream)
     if out is None:
-        out = framework.empty(Spec.of(_core.dense_like(framework.view(x, "x"))))
+        out = framework.empty(_core.dense_like(framework.view(x, "x")))
     framework.launch(
         _core.project,
         framework.view(x, "x"),
@@ -234,7 +220,7 @@ def describe_call(
     if operation not in (conv2d, matmul):
         raise TypeError(f"the operation must be anymul.conv2d or anymul.matmul, not {operation!r}")
     call: Call = operation.__wrapped__(*args, **kwargs)  # type: ignore[attr-defined]
-    return describe(call.settings, call.inputs.signature())
+    return call.native.describe()
 
 
 def algorithms(
@@ -247,4 +233,3 @@ def algorithms(
 def set_num_threads(count: int) -> None:
     """Sets how many threads the CPU solvers use. The default is one per available core."""
     _core.set_num_threads(_checks.integer(count, "count", 32))
-    cached_plan.cache_clear()

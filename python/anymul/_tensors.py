@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,29 +23,14 @@ _DLPACK_CUDA_MANAGED = 13
 _DLPACK_VERSION = (1, 0)
 
 
-@dataclass(frozen=True)
-class Spec:
-    """A tensor that is yet to be allocated. Strides count elements."""
-
-    native: _core.TensorSpec
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    device: str
-
-    @classmethod
-    def of(cls, spec: _core.TensorSpec) -> Self:
-        return cls(spec, spec.dtype, tuple(spec.shape), tuple(spec.strides), spec.device)
-
-
 class Array:
     """The result for a caller that is neither NumPy nor PyTorch: give it to `from_dlpack`."""
 
-    def __init__(self, spec: Spec, stream: int) -> None:
-        self.shape = spec.shape
+    def __init__(self, spec: _core.TensorSpec, stream: int) -> None:
+        self.shape = tuple(spec.shape)
         self.dtype = spec.dtype
         self.device = spec.device
-        self._memory = _core.Tensor(spec.native, stream)
+        self._memory = _core.Tensor(spec, stream)
         self._shared = self._memory.share(self._memory)
         self._pool_stream = stream
         # Any thread may ask for the array, and the default stream stands for each one's own.
@@ -224,7 +208,7 @@ class Framework:
         with self._crossing:
             return work(*arguments)
 
-    def empty(self, spec: Spec) -> TensorLike:
+    def empty(self, spec: _core.TensorSpec) -> TensorLike:
         array = Array(spec, self.stream)
         array._stream_owner = self._stream.owner
         return array
@@ -233,15 +217,9 @@ class Framework:
         """A view of `size` bytes, or None to draw them from the library's pool."""
         return None
 
-    def is_capturing(self) -> bool:
-        """Whether the work is being recorded in a CUDA graph. The default stream's cannot be."""
-        if self._gpu is None or self.stream == 0:
-            return False
-        return not _core.is_eager(_core.Device(f"cuda:{self._gpu}"), self.stream)
-
 
 class _NumPy(Framework):
-    def empty(self, spec: Spec) -> TensorLike:
+    def empty(self, spec: _core.TensorSpec) -> TensorLike:
         if spec.dtype == "bfloat16":
             raise TypeError("NumPy has no bfloat16: ask for another out_dtype")
         array = np.empty(spec.shape, spec.dtype)
@@ -271,7 +249,7 @@ class _Torch(Framework):
         )
         return context
 
-    def empty(self, spec: Spec) -> TensorLike:
+    def empty(self, spec: _core.TensorSpec) -> TensorLike:
         torch, dtype = self._torch, getattr(self._torch, spec.dtype)
         if self._on_torch_stream or self._gpu is None:
             return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=self._device)
@@ -288,11 +266,6 @@ class _Torch(Framework):
         with nullcontext() if self._on_torch_stream else self._allocating():
             memory = self._torch.empty(size, dtype=self._torch.uint8, device=self._device)
         return self._torch.to_dlpack(memory)
-
-    def is_capturing(self) -> bool:
-        if self._on_torch_stream and self._gpu is not None:
-            return bool(self._torch.cuda.is_current_stream_capturing())
-        return super().is_capturing()
 
 
 _NUMPY = _NumPy()

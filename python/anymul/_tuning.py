@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from anymul import _checks, _core
 from anymul._operations import describe_call
-from anymul._plans import cached_plan
 from anymul._tensors import TensorLike
 
 
@@ -31,16 +30,13 @@ def tune(
     It runs for about `seconds`, on random data of the tensors' shapes, and leaves theirs alone.
     """
     problem, options = describe_call(operation, *args, **kwargs)
-    result = TuneResult(*_core.tune(problem, options, _checks.real(seconds, "seconds")))
-    cached_plan.cache_clear()
-    return result
+    return TuneResult(*_core.tune(problem, options, _checks.real(seconds, "seconds")))
 
 
 def _entries(path: str | os.PathLike[str], report: tuple[int, list[bytes]]) -> int:
     entries, ignored = report
     for reason in ignored:
         warnings.warn(f"{path}: {os.fsdecode(reason)}", RuntimeWarning, stacklevel=3)
-    cached_plan.cache_clear()
     return entries
 
 
@@ -57,4 +53,3 @@ def save_tuning(path: str | os.PathLike[str]) -> int:
 def clear_tuning() -> None:
     """Forgets every choice that was timed or loaded."""
     _core.clear_tuning()
-    cached_plan.cache_clear()

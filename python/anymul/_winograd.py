@@ -10,7 +10,7 @@ from anymul import _core
 from anymul._checks import PaddingLike
 from anymul._operations import conv2d, describe_call
 from anymul._streams import StreamLike
-from anymul._tensors import Spec, TensorLike, framework_of
+from anymul._tensors import TensorLike, framework_of
 
 
 class WinogradTransforms:
@@ -72,7 +72,7 @@ def _apply(
     framework = framework_of(next(iter(inputs.values())), stream)
     views = {name: framework.view(t, name) for name, t in inputs.items() if t is not None}
     if out is None:
-        out = framework.empty(Spec.of(output))
+        out = framework.empty(output)
     framework.launch(
         partial(transform, **views, out=framework.output_view(out), stream=framework.stream)
     )

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeAlias
 
 from anymul import _core
 from anymul._checks import size
-from anymul._plans import cached_plan
 from anymul._tensors import TensorLike, framework_of
 
 __all__ = ["Statistics", "release", "reserve", "set_arena", "set_limit", "statistics"]
@@ -48,7 +47,6 @@ def set_limit(device: DeviceLike, limit: int | None) -> None:
     """Sets the most bytes that the pool may hold, and that a plan's workspace may take."""
     limit = None if limit is None else size(limit, "limit")
     _core.set_memory_limit(_settled(device), limit)
-    cached_plan.cache_clear()
 
 
 def reserve(device: DeviceLike, block: int) -> None:

@@ -75,7 +75,9 @@ WinogradTransforms::WinogradTransforms(Problem convolution, WinogradTile tile)
   if (tile != WinogradTile::two && tile != WinogradTile::four) {
     fail("WinogradTransforms: the tile is {}; expected 2 or 4", static_cast<int>(tile));
   }
-  if (const std::string reason = winograd::obstacle(task); !reason.empty()) {
+  std::string reason = refusal(winograd::kSupported, task.features());
+  if (reason.empty()) reason = winograd::obstacle(geometry);
+  if (!reason.empty()) {
     fail("WinogradTransforms: {}; got {}", reason, convolution_.to_string());
   }
   if (geometry.groups() != 1) {
@@ -127,11 +129,8 @@ void WinogradTransforms::transform_output(const ConstTensorView& m, const Operan
   if (m_.elements() == 0) return;
 
   const Task& task = convolution_.details().task;
-  Epilogue epilogue = task.epilogue;
-  epilogue.out = out.data;
-  if (operands.bias) epilogue.bias.data = operands.bias->data;
-  if (operands.scale) epilogue.scale.data = operands.scale->data;
-  if (operands.residual) epilogue.residual.data = operands.residual->data;
+  const Epilogue epilogue =
+      task.arguments(operands, out.data, convolution_.details().scalars).epilogue;
   stages_of(m_.device).output(task, tiling_of(convolution_, tile_),
                               static_cast<const float*>(m.data), epilogue, stream);
 }

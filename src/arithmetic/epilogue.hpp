@@ -1,35 +1,17 @@
-// What happens to a finished sum. `finish` is the definition; faster forms must give its result.
+// What happens to a finished sum. Each formula stands here once, for host and device. A kernel
+// brings only its way to load and store, and `finish` is the plainest such way.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
-#include "anymul/options.hpp"
-#include "arithmetic/operand.hpp"
+#include "arithmetic/activation.hpp"
+#include "arithmetic/features.hpp"
+#include "arithmetic/quantizer.hpp"
 #include "core/element.hpp"
 #include "core/geometry.hpp"
 
 namespace anymul {
-
-template <class Real>
-ANYMUL_HD Real activate(Activation activation, Real value) {
-  switch (activation) {
-    case Activation::none:
-      break;
-    case Activation::relu:
-      return value < 0 ? Real{0} : value;
-    case Activation::sigmoid:
-      return 1 / (1 + std::exp(-value));
-    case Activation::tanh:
-      return std::tanh(value);
-    case Activation::gelu:
-      return Real{0.5} * value * std::erfc(-value * static_cast<Real>(0.70710678118654752440));
-    case Activation::silu:
-      return value / (1 + std::exp(-value));
-  }
-  return value;
-}
 
 /// An optional input of the epilogue. A task has `present`; a call adds `data`.
 template <class Strides>
@@ -43,7 +25,12 @@ struct EpilogueInput {
 using ChannelInput = EpilogueInput<ChannelStrides>;
 using ImageInput = EpilogueInput<ImageStrides>;
 
+/// The tensors in the output's shape that are added to the scaled sums, in this order.
+enum class Addend : std::uint8_t { output, residual };
+
+/// A datapath's last steps, laid out for kernels. A call adds the addresses and the scalars.
 struct Epilogue {
+  Features steps;
   DType out_dtype = DType::f32;
   ImageStrides out_strides;
   void* out = nullptr;
@@ -54,81 +41,201 @@ struct Epilogue {
   ChannelInput scale;
   ChannelInput bias;
   ImageInput residual;
-  bool quantized = false;
-  Quantization quantization;
+  ImageInput pixel_scale;  ///< fp32
+  Quantizer quantizer;
 
-  // Zero points: an integer sum first becomes sum + filter_offset - w_zero_point * window_sum.
-  // The plan computes all three before a solver runs; the last two are present together.
-  ChannelInput filter_offset;  ///< int64, minus x's zero point times the sum of w's codes
-  ChannelInput w_zero_point;   ///< int32
-  ImageInput window_sum;       ///< int64, the window's sum of x's codes less its zero point
+  // Zero points are int32 inputs, or else common to the whole operand. The plan adds up the codes
+  // that they meet before a solver runs.
+  ImageInput x_zero_point;
+  ChannelInput w_zero_point;
+  std::int32_t common_x_zero_point = 0;
+  std::int32_t common_w_zero_point = 0;
+  ChannelInput filter_offset;  ///< int64: minus the sum of w's codes, if x has a zero point
+  ImageInput window_sum;       ///< int64: the sum of x's codes, if w has one
 
-  /// Only an integer bias and relu apply, and the sum never becomes a float.
+  /// The sum never becomes a float.
   [[nodiscard]] ANYMUL_HD bool stays_integer() const {
     return out_dtype == DType::i32 || out_dtype == DType::i64;
   }
   /// The sum is only converted and stored.
-  [[nodiscard]] ANYMUL_HD bool is_plain() const {
-    return alpha == 1 && beta == 0 && activation == Activation::none && !scale.present &&
-           !bias.present && !residual.present && !quantized && !filter_offset.present &&
-           !window_sum.present;
+  [[nodiscard]] ANYMUL_HD bool is_plain() const { return steps.empty(); }
+  [[nodiscard]] ANYMUL_HD bool has(Feature step) const { return steps.has(step); }
+  [[nodiscard]] ANYMUL_HD ImageInput input(Addend addend) const {
+    return addend == Addend::output ? ImageInput{true, out_dtype, out_strides, out} : residual;
   }
 };
 
-template <class T>
-ANYMUL_HD T read(const ChannelInput& input, const Geometry& geometry, std::int64_t group,
-                 std::int64_t filter) {
-  return load_as<T>(input.data, input.dtype,
-                    geometry.offset(input.strides.group, group) + filter * input.strides.channel);
+/// Calls `visit` with the same input of each epilogue, for every input by filter.
+template <class Visit, class... Epilogues>
+void for_each_channel_input(const Visit& visit, Epilogues&... epilogues) {
+  for (const auto input :
+       {&Epilogue::scale, &Epilogue::bias, &Epilogue::w_zero_point, &Epilogue::filter_offset}) {
+    visit(epilogues.*input...);
+  }
 }
 
-template <class T>
-ANYMUL_HD T read(const ImageInput& input, const Geometry& geometry, const Pixel& pixel,
-                 std::int64_t filter) {
-  return load_as<T>(input.data, input.dtype,
-                    offset_of(geometry, input.strides, pixel) + filter * input.strides.channel);
+/// The same with the strides of the output, and of every input by pixel.
+template <class Visit, class... Epilogues>
+void for_each_image_strides(const Visit& visit, Epilogues&... epilogues) {
+  visit(epilogues.out_strides...);
+  for (const auto input : {&Epilogue::residual, &Epilogue::pixel_scale, &Epilogue::x_zero_point,
+                           &Epilogue::window_sum}) {
+    visit((epilogues.*input).strides...);
+  }
 }
+
+/// The type in which the epilogue of a `Sum` works.
+template <class Sum>
+using RealOf = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
+
+/// `input` at the offset `locate(input.strides)`, or `otherwise` if there is no such input. Reading
+/// the `Usual` type needs no search among the types.
+template <class T, class Usual = T, class Strides, class Locate>
+ANYMUL_HD T read(const EpilogueInput<Strides>& input, const Locate& locate, T otherwise) {
+  if (!input.present) return otherwise;
+  const std::int64_t at = locate(input.strides);
+  return input.dtype == kDTypeOf<Usual> ? static_cast<const Usual*>(input.data)[at]
+                                        : load_as<T>(input.data, input.dtype, at);
+}
+
+/// What the epilogue knows of one filter, for sums of type `Sum`.
+template <class Sum>
+struct FilterTerms {
+  using Real = RealOf<Sum>;
+
+  Real factor = 1;
+  Real bias = -Real{0};  ///< adding -0 changes nothing, not even the sign of a zero
+  std::int32_t zero_point = 0;
+  std::int64_t per_x_zero_point = 0;  ///< what each unit of x's zero point adds to a sum
+  std::int64_t offset = 0;            ///< what a common one adds, and an integer bias
+
+  /// `locate` gives the filter's offset under some `ChannelStrides`.
+  template <class Locate>
+  ANYMUL_HD FilterTerms(const Epilogue& epilogue, const Geometry& geometry, const Locate& locate) {
+    if constexpr (std::is_integral_v<Sum>) {
+      zero_point = read(epilogue.w_zero_point, locate, epilogue.common_w_zero_point);
+      if (epilogue.filter_offset.present) {
+        per_x_zero_point =
+            read(epilogue.filter_offset, locate, std::int64_t{0}) + geometry.depth() * zero_point;
+        offset = epilogue.common_x_zero_point * per_x_zero_point;
+      }
+      if (epilogue.stays_integer()) {
+        offset += read<std::int64_t, std::int32_t>(epilogue.bias, locate, 0);
+        return;
+      }
+    }
+    factor =
+        rounded_product(static_cast<Real>(epilogue.alpha), read(epilogue.scale, locate, factor));
+    bias = read(epilogue.bias, locate, bias);
+  }
+};
+
+/// From the sum of T(x, w) to that of T(x, w) - zx * w - zw * x + zx * zw. `offset` has the terms
+/// with zx.
+ANYMUL_HD std::int64_t without_zero_points(std::int64_t sum, std::int64_t offset,
+                                           std::int64_t w_zero_point, std::int64_t window_sum) {
+  return sum + offset - w_zero_point * window_sum;
+}
+
+template <class Real>
+ANYMUL_HD Real scaled(Real sum, Real factor, Real bias) {
+  return rounded_product(factor, sum) + bias;
+}
+
+/// What the epilogue knows of one row of x, where that has a scale or a zero point of its own.
+struct PixelTerms {
+  float scale = 1;
+  std::int32_t zero_point = 0;
+
+  template <class Locate>
+  static ANYMUL_HD PixelTerms of(const Epilogue& epilogue, const Locate& locate) {
+    return {read(epilogue.pixel_scale, locate, 1.0F), read(epilogue.x_zero_point, locate, 0)};
+  }
+
+  /// The sum that `scaled` takes. An integer one lacks only this pixel's zero point.
+  template <class Sum>
+  [[nodiscard]] ANYMUL_HD RealOf<Sum> applied(Sum sum, std::int64_t per_x_zero_point) const {
+    using Real = RealOf<Sum>;
+    if constexpr (std::is_integral_v<Sum>) {
+      return rounded_product(scale, static_cast<Real>(sum + zero_point * per_x_zero_point));
+    } else {
+      return rounded_product<Real>(scale, sum);
+    }
+  }
+};
+
+/// The steps between scaling and storing, on any collection of values that has
+///
+///     values.combine(addend, f)   value = f(value, its element of the addend), for each
+///     values.map(f)               value = f(value), for each
+template <class Real, class Values>
+ANYMUL_HD void add_and_activate(const Epilogue& epilogue, Activation activation, Values&& values) {
+  const int end = epilogue.residual.present ? 2 : 1;
+  // One copy of the loads serves both addends, which keeps the kernels small.
+  ANYMUL_ROLLED
+  for (int turn = epilogue.beta != 0 ? 0 : 1; turn < end; ++turn) {
+    const Real weight = turn == 0 ? static_cast<Real>(epilogue.beta) : 1;
+    values.combine(turn == 0 ? Addend::output : Addend::residual, [=](Real value, Real addend) {
+      return value + rounded_product(weight, addend);
+    });
+  }
+  // With no switch in it, the loop for relu vectorises.
+  if (activation == Activation::relu) {
+    values.map([](Real value) { return rectified(value); });
+  } else if (activation != Activation::none) {
+    values.map([=](Real value) { return activate(activation, value); });
+  }
+}
+
+/// One output: where it lies in each tensor, and its value on the way there.
+template <class Real>
+struct SingleOutput {
+  const Epilogue& epilogue;
+  const Geometry& geometry;
+  const Pixel& pixel;
+  std::int64_t filter;
+  Real value = 0;
+
+  ANYMUL_HD std::int64_t operator()(const ChannelStrides& strides) const {
+    return offset_of(geometry, strides, pixel.group, filter);
+  }
+  ANYMUL_HD std::int64_t operator()(const ImageStrides& strides) const {
+    return offset_of(geometry, strides, pixel) + filter * strides.channel;
+  }
+  template <class Function>
+  ANYMUL_HD void combine(Addend addend, const Function& function) {
+    value = function(value, read(epilogue.input(addend), *this, Real{0}));
+  }
+  template <class Function>
+  ANYMUL_HD void map(const Function& function) {
+    value = function(value);
+  }
+};
 
 /// Applies the epilogue to one sum (float, double or std::int64_t) and stores the result.
 template <class Sum>
 ANYMUL_HD void finish(const Epilogue& epilogue, const Geometry& geometry, const Pixel& pixel,
                       std::int64_t filter, Sum sum) {
-  const std::int64_t at =
-      offset_of(geometry, epilogue.out_strides, pixel) + filter * epilogue.out_strides.channel;
+  using Real = RealOf<Sum>;
+  SingleOutput<Real> output{epilogue, geometry, pixel, filter};
+  const std::int64_t at = output(epilogue.out_strides);
+  const FilterTerms<Sum> terms(epilogue, geometry, output);
   if constexpr (std::is_integral_v<Sum>) {
-    if (epilogue.filter_offset.present) {
-      sum += read<Sum>(epilogue.filter_offset, geometry, pixel.group, filter);
-    }
-    if (epilogue.window_sum.present) {
-      sum -= read<Sum>(epilogue.w_zero_point, geometry, pixel.group, filter) *
-             read<Sum>(epilogue.window_sum, geometry, pixel, 0);
-    }
+    sum = without_zero_points(sum, terms.offset, terms.zero_point,
+                              read(epilogue.window_sum, output, std::int64_t{0}));
     if (epilogue.stays_integer()) {
-      if (epilogue.bias.present) sum += read<Sum>(epilogue.bias, geometry, pixel.group, filter);
-      if (epilogue.activation == Activation::relu && sum < 0) sum = 0;
-      store_as(epilogue.out, epilogue.out_dtype, at, sum);
-      return;
+      const bool rectifies = epilogue.activation == Activation::relu;
+      return store_as(epilogue.out, epilogue.out_dtype, at, rectifies ? rectified(sum) : sum);
     }
   }
-
-  using Real = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
-  auto factor = static_cast<Real>(epilogue.alpha);
-  if (epilogue.scale.present) {
-    factor = rounded_product(factor, read<Real>(epilogue.scale, geometry, pixel.group, filter));
-  }
-  Real value = rounded_product(factor, static_cast<Real>(sum));
-  if (epilogue.bias.present) value += read<Real>(epilogue.bias, geometry, pixel.group, filter);
-  if (epilogue.beta != 0) {
-    value += rounded_product(static_cast<Real>(epilogue.beta),
-                             load_as<Real>(epilogue.out, epilogue.out_dtype, at));
-  }
-  if (epilogue.residual.present) value += read<Real>(epilogue.residual, geometry, pixel, filter);
-  value = activate(epilogue.activation, value);
-  if (epilogue.quantized) {
+  output.value = scaled(PixelTerms::of(epilogue, output).applied(sum, terms.per_x_zero_point),
+                        terms.factor, terms.bias);
+  add_and_activate<Real>(epilogue, epilogue.activation, output);
+  if (epilogue.has(Feature::quantized_output)) {
     store_as(epilogue.out, epilogue.out_dtype, at,
-             quantize(static_cast<float>(value), epilogue.quantization));
+             epilogue.quantizer(static_cast<float>(output.value)));
   } else {
-    store_as(epilogue.out, epilogue.out_dtype, at, value);
+    store_as(epilogue.out, epilogue.out_dtype, at, output.value);
   }
 }
 

@@ -1,32 +1,54 @@
 // How the elements of x and w become a multiplier's operands.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
-#include "anymul/options.hpp"
+#include "arithmetic/quantizer.hpp"
 #include "core/element.hpp"
+#include "multiplier/product.hpp"
 
 namespace anymul {
 
-ANYMUL_HD std::int32_t quantize(float value, const Quantization& to) {
-  const float code = rintf(value / to.scale) + static_cast<float>(to.zero_point);
-  return static_cast<std::int32_t>(
-      fminf(fmaxf(code, static_cast<float>(to.min)), static_cast<float>(to.max)));
-}
-
 struct OperandType {
-  DType dtype = DType::f32;
-  bool quantized = false;  ///< floats that `quantization` turns into codes
-  Quantization quantization;
+  DType dtype = DType::f32;  ///< in memory
+  bool quantized = false;    ///< floats that become `codes` as they are read
+  Codes codes;
+  // The multiplier's port, to which codes are masked.
+  OperandFormat format = OperandFormat::native;
+  int bits = 0;
+  std::int32_t padding = 0;  ///< a masked code; floats are padded with zero
 
   [[nodiscard]] ANYMUL_HD std::int32_t zero_point() const {
-    return quantized ? quantization.zero_point : 0;
+    return quantized ? codes.zero_point : 0;
   }
-  /// The integer code at `index`, before the multiplier masks it.
-  [[nodiscard]] ANYMUL_HD std::int32_t code(const void* data, std::int64_t index) const {
-    return quantized ? quantize(load_as<float>(data, dtype, index), quantization)
-                     : load_as<std::int32_t>(data, dtype, index);
+  /// Of codes that fit a byte.
+  [[nodiscard]] bool is_signed() const { return quantized ? codes.min < 0 : dtype == DType::i8; }
+  [[nodiscard]] ANYMUL_HD std::int32_t masked(std::int32_t code) const {
+    return masked_code(format, bits, code);
+  }
+  /// Whether the type holds integers that the port does not.
+  [[nodiscard]] ANYMUL_HD bool needs_masking() const {
+    if (format == OperandFormat::native || is_float(dtype)) return false;
+    return bits < 8 * static_cast<int>(size_of(dtype));
+  }
+
+  friend bool operator==(const OperandType&, const OperandType&) = default;
+};
+
+/// x or w in one call.
+struct Source {
+  const void* data = nullptr;
+  OperandType type;
+  Quantizer quantizer;
+
+  template <class Real>
+  [[nodiscard]] ANYMUL_HD Real value(std::int64_t index) const {
+    return load_as<Real>(data, type.dtype, index);
+  }
+  /// The code at `index`, as the multiplier sees it.
+  [[nodiscard]] ANYMUL_HD std::int32_t code(std::int64_t index) const {
+    return type.quantized ? quantizer(value<float>(index))
+                          : type.masked(load_as<std::int32_t>(data, type.dtype, index));
   }
 };
 

@@ -1,3 +1,4 @@
+// The one way in which a float becomes an integer code, on host and device.
 #pragma once
 
 #include <cmath>
@@ -6,27 +7,49 @@
 #include "anymul/options.hpp"
 #include "core/portable.hpp"
 
-namespace anymul::gpu {
+namespace anymul {
 
-/// Gives the codes of `quantize` in eight plain instructions. A GPU's division branches, and its
-/// rounding and conversion run at an eighth of the rate.
+/// A `Quantization` without its scale, which may change from call to call.
+struct Codes {
+  std::int32_t zero_point = 0;
+  std::int32_t min = -128;
+  std::int32_t max = 127;
+
+  static Codes of(const Quantization& to) { return {to.zero_point, to.min, to.max}; }
+
+  friend bool operator==(const Codes&, const Codes&) = default;
+};
+
+/// code = clamp(round_to_even(value / scale) + zero_point, min, max), and `min` for NaN.
+///
+/// It has no branch and no library call, so compilers vectorise loops over it. It rounds by an
+/// addition, since a GPU's own rounding and conversion run at an eighth of the rate.
 class Quantizer {
  public:
-  explicit Quantizer(const Quantization& to)
-      : boost_(to.scale < 0x1p-60F  ? 0x1p60F
-               : to.scale > 0x1p60F ? 0x1p-60F
-                                    : 1),
-        scale_(to.scale * boost_),
+  ANYMUL_HD Quantizer() : Quantizer({}, 1) {}
+  ANYMUL_HD Quantizer(const Codes& codes, float scale)
+      : boost_(scale < 0x1p-60F  ? 0x1p60F
+               : scale > 0x1p60F ? 0x1p-60F
+                                 : 1),
+        scale_(scale * boost_),
         reciprocal_(1 / scale_),
-        lowest_(static_cast<float>(to.min - to.zero_point) * scale_),
-        highest_(static_cast<float>(to.max - to.zero_point) * scale_),
-        offset_(to.zero_point - bit_cast<std::int32_t>(kRounder)) {}
+        lowest_(static_cast<float>(codes.min - codes.zero_point) * scale_),
+        highest_(static_cast<float>(codes.max - codes.zero_point) * scale_),
+        offset_(codes.zero_point - bit_cast<std::int32_t>(kRounder)) {}
 
-  ANYMUL_HD std::int32_t operator()(float value) const {
-    const float clamped = fminf(fmaxf(value * boost_, lowest_), highest_);
-    // One correction makes this the correctly rounded quotient.
-    const float estimate = rounded_product(clamped, reciprocal_);
-    const float quotient = fmaf(fmaf(-estimate, scale_, clamped), reciprocal_, estimate);
+  ANYMUL_HD std::int32_t operator()(float value) const { return code<kOnDevice>(value); }
+
+  /// A GPU's division branches, so it multiplies by the reciprocal, and corrects the result once.
+  template <bool kByReciprocal>
+  [[nodiscard]] ANYMUL_HD std::int32_t code(float value) const {
+    const float dividend = clamped(value * boost_, lowest_, highest_);
+    float quotient = 0;
+    if constexpr (kByReciprocal) {
+      const float estimate = rounded_product(dividend, reciprocal_);
+      quotient = fmaf(fmaf(-estimate, scale_, dividend), reciprocal_, estimate);
+    } else {
+      quotient = dividend / scale_;
+    }
     return bit_cast<std::int32_t>(quotient + kRounder) + offset_;
   }
 
@@ -42,4 +65,4 @@ class Quantizer {
   std::int32_t offset_;
 };
 
-}  // namespace anymul::gpu
+}  // namespace anymul

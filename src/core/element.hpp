@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "anymul/dtype.hpp"
 #include "core/portable.hpp"
@@ -13,6 +14,12 @@
 #endif
 
 namespace anymul {
+
+/// Of float, double, std::int32_t and std::int64_t.
+template <class T>
+inline constexpr DType kDTypeOf = std::is_integral_v<T>
+                                      ? (sizeof(T) == 4 ? DType::i32 : DType::i64)
+                                      : (sizeof(T) == 4 ? DType::f32 : DType::f64);
 
 ANYMUL_HD float bf16_to_float(std::uint16_t bits) {
   return bit_cast<float>(std::uint32_t{bits} << 16);

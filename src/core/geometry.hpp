@@ -115,4 +115,9 @@ ANYMUL_HD std::int64_t offset_of(const Geometry& geometry, const ImageStrides& s
          pixel.row * strides.row + pixel.column * strides.column;
 }
 
+ANYMUL_HD std::int64_t offset_of(const Geometry& geometry, const ChannelStrides& strides,
+                                 std::int64_t group, std::int64_t filter) {
+  return geometry.offset(strides.group, group) + filter * strides.channel;
+}
+
 }  // namespace anymul

@@ -13,34 +13,46 @@
 namespace anymul {
 namespace {
 
-constexpr std::array<std::string_view, 10> kTypes{"uint8",   "int8",   "uint16",  "int16",
-                                                  "int32",   "int64",  "float16", "bfloat16",
-                                                  "float32", "float64"};
-constexpr std::array<std::string_view, 6> kActivations{"none", "relu", "sigmoid",
-                                                       "tanh", "gelu", "silu"};
-constexpr std::array<std::string_view, 4> kPrecisions{"strict", "ordered", "tf32", "fast"};
+template <class Enum>
+struct Named {
+  Enum value;
+  std::string_view name;
+};
+
+constexpr Named<DType> kTypes[]{{DType::u8, "uint8"},    {DType::i8, "int8"},
+                                {DType::u16, "uint16"},  {DType::i16, "int16"},
+                                {DType::i32, "int32"},   {DType::i64, "int64"},
+                                {DType::f16, "float16"}, {DType::bf16, "bfloat16"},
+                                {DType::f32, "float32"}, {DType::f64, "float64"}};
+constexpr Named<Activation> kActivations[]{
+    {Activation::none, "none"}, {Activation::relu, "relu"}, {Activation::sigmoid, "sigmoid"},
+    {Activation::tanh, "tanh"}, {Activation::gelu, "gelu"}, {Activation::silu, "silu"}};
+constexpr Named<Precision> kPrecisions[]{{Precision::strict, "strict"},
+                                         {Precision::ordered, "ordered"},
+                                         {Precision::tf32, "tf32"},
+                                         {Precision::fast, "fast"}};
+
+template <class Enum, std::size_t N>
+std::string_view name_in(const Named<Enum> (&table)[N], Enum value) {
+  const auto* found = std::ranges::find(table, value, &Named<Enum>::value);
+  if (found == std::end(table)) fail("{} is no value of its enum", static_cast<int>(value));
+  return found->name;
+}
 
 template <class Enum, class Failure = InvalidArgument, std::size_t N>
-Enum parse(const std::array<std::string_view, N>& names, std::string_view what,
-           std::string_view name) {
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) {
-    fail<Failure>("unknown {} \"{}\"; expected one of {}", what, name, fmt::join(names, ", "));
-  }
-  return static_cast<Enum>(found - names.begin());
+Enum parse(const Named<Enum> (&table)[N], std::string_view what, std::string_view name) {
+  const auto* found = std::ranges::find(table, name, &Named<Enum>::name);
+  if (found != std::end(table)) return found->value;
+  std::array<std::string_view, N> names;
+  std::ranges::transform(table, names.begin(), &Named<Enum>::name);
+  fail<Failure>("unknown {} \"{}\"; expected one of {}", what, name, fmt::join(names, ", "));
 }
 
 }  // namespace
 
-std::string_view to_string(DType type) { return kTypes.at(static_cast<std::size_t>(type)); }
-
-std::string_view to_string(Activation activation) {
-  return kActivations.at(static_cast<std::size_t>(activation));
-}
-
-std::string_view to_string(Precision precision) {
-  return kPrecisions.at(static_cast<std::size_t>(precision));
-}
+std::string_view to_string(DType type) { return name_in(kTypes, type); }
+std::string_view to_string(Activation activation) { return name_in(kActivations, activation); }
+std::string_view to_string(Precision precision) { return name_in(kPrecisions, precision); }
 
 DType parse_dtype(std::string_view name) { return parse<DType, InvalidType>(kTypes, "type", name); }
 

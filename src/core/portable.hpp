@@ -11,7 +11,20 @@
 #define ANYMUL_HD inline
 #endif
 
+/// Keeps the next loop rolled in a kernel.
+#ifdef __CUDA_ARCH__
+#define ANYMUL_ROLLED _Pragma("unroll 1")
+#else
+#define ANYMUL_ROLLED
+#endif
+
 namespace anymul {
+
+#ifdef __CUDA_ARCH__
+inline constexpr bool kOnDevice = true;
+#else
+inline constexpr bool kOnDevice = false;
+#endif
 
 template <class T>
 ANYMUL_HD constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
@@ -52,6 +65,16 @@ ANYMUL_HD Real rounded_product(Real a, Real b) {
   }
 #else
   return a * b;
+#endif
+}
+
+/// NaN gives `lowest`. Each side has the form that takes two instructions there.
+ANYMUL_HD float clamped(float value, float lowest, float highest) {
+#ifdef __CUDA_ARCH__
+  return fminf(fmaxf(value, lowest), highest);
+#else
+  const float raised = value > lowest ? value : lowest;
+  return raised < highest ? raised : highest;
 #endif
 }
 

@@ -106,16 +106,19 @@ class CpuBackend final : public Backend {
     cpu::project(x, y, a, b, out, activation);
   }
 
-  void filter_offsets(const Task& task, const void* w, std::int64_t* offsets,
+  void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,
                       Stream /*stream*/) const override {
-    cpu::filter_offsets(task, w, offsets);
+    cpu::filter_offsets(geometry, w, offsets);
   }
   std::size_t window_sums_scratch_bytes(const Geometry& geometry) const override {
     return cpu::window_sums_scratch_bytes(geometry);
   }
-  void window_sums(const Task& task, const void* x, std::int64_t* sums, std::byte* scratch,
-                   Stream /*stream*/) const override {
-    cpu::window_sums(task, x, sums, scratch);
+  void window_sums(const Geometry& geometry, const Source& x, std::int64_t* sums,
+                   std::byte* scratch, Stream /*stream*/) const override {
+    cpu::window_sums(geometry, x, sums, scratch);
+  }
+  double pass_seconds(const DeviceInfo& device, double bytes) const override {
+    return bytes / device.bytes_per_second;
   }
 
  private:

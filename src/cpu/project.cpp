@@ -99,7 +99,7 @@ class Projection {
     };
     const auto input = [&](const void* data, Role role) -> const void* {
       if (usable(role)) return element_at(data, type_, first[role]);
-      reader_.read(data, first[role], strides(role), extent, buffers[role], extent.columns);
+      reader_.read({data}, first[role], strides(role), extent, buffers[role], extent.columns);
       return buffers[role];
     };
     const Index count = extent.rows * extent.columns;

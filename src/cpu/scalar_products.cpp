@@ -15,11 +15,6 @@ void multiply_each(const Core& core, const float* x, const float* w, float* prod
 template <class Product>
 void multiply_each(const Core& core, const std::int32_t* x, const std::int32_t* w,
                    Product* products, std::int64_t count) {
-  if (core.format == OperandFormat::native) {
-    for (std::int64_t i = 0; i < count; ++i)
-      products[i] = static_cast<Product>(std::int64_t{x[i]} * w[i]);
-    return;
-  }
   visit_core(core, [&](const auto& function) {
     for (std::int64_t i = 0; i < count; ++i) {
       products[i] = static_cast<Product>(integer_product(core, function, x[i], w[i]));

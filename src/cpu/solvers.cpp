@@ -1,6 +1,7 @@
 #include "cpu/solvers.hpp"
 
 #include <initializer_list>
+#include <map>
 #include <utility>
 
 #include "cpu/methods/methods.hpp"
@@ -12,37 +13,48 @@
 namespace anymul::cpu {
 namespace {
 
-bool needs_order(const Task& task) {
-  return task.precision == Precision::ordered && !task.is_integer();
-}
-
-bool is_exact(const Task& task) { return task.multiplier.format() == OperandFormat::native; }
-
 bool holds_sums(const Task& task, const Method& method) {
   return method.recipe().sum != DType::i32 || chunk_fits_int32(task, method.recipe().panels);
 }
 
-/// The methods that solvers choose among. The first setting of a configuration is one of these.
-enum Variant { kPerProduct, kExpandedRows, kPermutedHalves, kDotProducts, kPermutedQuarters };
+/// The methods that solvers choose among. The first setting of a configuration is one of these,
+/// so tuning files hold the numbers.
+enum Variant {
+  kPerProduct = 0,
+  kExpandedRows = 1,
+  kPermutedHalves = 2,
+  kDotProducts = 3,
+  kPermutedQuarters = 4,
+};
+
+std::string describe_variant(const Config& config) {
+  static const std::map<int, std::string> names{{kPerProduct, "per-product"},
+                                                {kExpandedRows, "expanded-rows"},
+                                                {kPermutedHalves, "permuted-halves"},
+                                                {kDotProducts, "dot-products"},
+                                                {kPermutedQuarters, "permuted-quarters"}};
+  return "method=" + names.at(config[0]) + " " + describe_tiling(config);
+}
 
 /// Null if the multiplier does not separate.
 std::unique_ptr<Method> make_dot_method(const Task& task, InputStride input_stride) {
   if (!task.is_integer()) {
-    if (is_exact(task)) return make_exact_floats(task, input_stride);
-    return task.multiplier.model().float_terms() != nullptr ? make_lifted_floats(task, input_stride)
-                                                            : nullptr;
+    if (task.is_exact()) return make_exact_floats(task, input_stride);
+    return task.multiplier().model().float_terms() != nullptr
+               ? make_lifted_floats(task, input_stride)
+               : nullptr;
   }
   if (input_stride) return nullptr;
   if (task.byte_terms() != nullptr) return make_lifted_bytes(task);
-  return is_exact(task) ? nullptr : make_lifted_codes(task);
+  return make_lifted_codes(task);
 }
 
 /// Null if the variant does not apply.
 std::unique_ptr<Method> make_method(int variant, const Task& task, InputStride input_stride = {}) {
   if (variant == kPerProduct) return make_per_product(task, input_stride);
   if (variant == kDotProducts)
-    return needs_order(task) ? nullptr : make_dot_method(task, input_stride);
-  if (is_exact(task) || !task.byte_codes) return nullptr;
+    return task.has(Feature::ordered_sums) ? nullptr : make_dot_method(task, input_stride);
+  if (task.is_exact() || !task.byte_codes) return nullptr;
   if (variant == kExpandedRows) return input_stride ? nullptr : make_expanded_rows(task);
   return make_permuted_rows(task, input_stride, variant == kPermutedQuarters);
 }
@@ -64,25 +76,20 @@ std::unique_ptr<Kernel> build_variant(const Task& task, const DeviceInfo& /*devi
 }
 
 Offer offer_dot_products(const Task& task, const DeviceInfo& device) {
-  if (needs_order(task)) return decline("it does not add floats in (c, r, s) order");
   if (make_dot_method(task, {}) == nullptr) {
-    return decline(is_exact(task) ? "the codes do not fit a byte"
-                                  : "the multiplier does not separate into exact terms");
+    return decline("the multiplier does not separate into exact terms");
   }
   return offer_variants({kDotProducts}, task, device);
 }
 
-Offer offer_gemm(const Task& task, const DeviceInfo& device) {
-  return is_exact(task) ? offer_dot_products(task, device) : decline("the multiplier is not exact");
-}
-
+/// Codes too wide for `gemm` are lifted to fp64, even under the exact multiplier.
 Offer offer_lifted(const Task& task, const DeviceInfo& device) {
-  return is_exact(task) ? decline("the multiplier is exact") : offer_dot_products(task, device);
+  if (task.is_exact() && task.byte_codes) return decline("the multiplier is exact");
+  return offer_dot_products(task, device);
 }
 
 Offer offer_lookup(const Task& task, const DeviceInfo& device) {
-  const bool is_byte_table = !is_exact(task) && task.byte_codes;
-  if (!is_byte_table && ProductFunction(task).kind() != ProductKind::table)
+  if (!task.byte_codes && ProductFunction(task).kind() != ProductKind::table)
     return decline("the multiplier is not run as a table");
   return offer_variants({kPerProduct, kExpandedRows, kPermutedHalves, kPermutedQuarters}, task,
                         device);
@@ -102,14 +109,10 @@ Task across_groups(Task task) {
   std::swap(geometry.group_sizes[0], geometry.filters);
   geometry.x.group.along[0] = 0;
   exchange(geometry.w.group, geometry.w.filter);
-  for (ImageStrides* strides :
-       {&epilogue.out_strides, &epilogue.residual.strides, &epilogue.window_sum.strides}) {
-    exchange(strides->group, strides->channel);
-  }
-  for (ChannelInput* input :
-       {&epilogue.scale, &epilogue.bias, &epilogue.filter_offset, &epilogue.w_zero_point}) {
-    exchange(input->strides.group, input->strides.channel);
-  }
+  for_each_image_strides([&](ImageStrides& strides) { exchange(strides.group, strides.channel); },
+                         epilogue);
+  for_each_channel_input(
+      [&](ChannelInput& input) { exchange(input.strides.group, input.strides.channel); }, epilogue);
   return task;
 }
 
@@ -119,6 +122,9 @@ Offer offer_direct(const Task& task, const DeviceInfo& device) {
   const Geometry& geometry = task.geometry;
   if (geometry.channels > kMostChannels) return decline("it takes at most 16 channels per group");
   if (geometry.group_sizes[0] == 1) return offer_per_product(task, device);
+  if (task.epilogue.pixel_scale.strides.group.along[0] != 0) {
+    return decline("the groups in one vector must share x's scales");
+  }
   return offer_variants({kPerProduct, kPermutedHalves, kPermutedQuarters, kDotProducts},
                         across_groups(task), device, geometry.x.group.along[0]);
 }
@@ -133,7 +139,7 @@ std::unique_ptr<Kernel> build_direct(const Task& task, const DeviceInfo& device,
 
 template <int Side>
 Offer offer_winograd(const Task& task, const DeviceInfo& device) {
-  if (std::string obstacle = winograd::obstacle(task); !obstacle.empty())
+  if (std::string obstacle = winograd::obstacle(task.geometry); !obstacle.empty())
     return decline(std::move(obstacle));
   Offer offer;
   add_candidates(offer, task, device, *make_winograd(task, Side));
@@ -147,14 +153,27 @@ std::unique_ptr<Kernel> build_winograd(const Task& task, const DeviceInfo& /*dev
   return make_kernel(task, make_winograd(task, Side), config);
 }
 
+/// What the driver does for every method, as it reads operands and finishes sums.
+constexpr Features kDriverFeatures =
+    kEpilogueSteps | Features{Feature::float64, Feature::quantized_operands, Feature::wide_sums};
+constexpr Features kAnyProductInOrder =
+    kDriverFeatures | kEveryProduct | Features{Feature::wide_codes, Feature::ordered_sums};
+
 constexpr Solver kSolvers[] = {
-    {"gemm", offer_gemm, build_variant},
-    {"lifted", offer_lifted, build_variant},
-    {"lookup", offer_lookup, build_variant},
-    {"direct", offer_direct, build_direct},
-    {"per-product", offer_per_product, build_variant},
-    {"winograd", offer_winograd<4>, build_winograd<4>},
-    {"winograd-2x2", offer_winograd<2>, build_winograd<2>},
+    {"gemm", kDriverFeatures | Features{Feature::exact_floats, Feature::exact_integers},
+     offer_dot_products, build_variant, describe_variant},
+    {"lifted",
+     kDriverFeatures | Features{Feature::approximate_floats, Feature::approximate_integers,
+                                Feature::exact_integers, Feature::wide_codes},
+     offer_lifted, build_variant, describe_variant},
+    {"lookup",
+     kDriverFeatures | Features{Feature::approximate_floats, Feature::approximate_integers,
+                                Feature::wide_codes, Feature::ordered_sums},
+     offer_lookup, build_variant, describe_variant},
+    {"direct", kAnyProductInOrder, offer_direct, build_direct, describe_variant},
+    {"per-product", kAnyProductInOrder, offer_per_product, build_variant, describe_variant},
+    {"winograd", winograd::kSupported, offer_winograd<4>, build_winograd<4>, describe_tiling},
+    {"winograd-2x2", winograd::kSupported, offer_winograd<2>, build_winograd<2>, describe_tiling},
 };
 
 }  // namespace

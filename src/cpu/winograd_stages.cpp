@@ -48,7 +48,8 @@ void input(const Task& task, const winograd::Tiling& tiling, const void* x, floa
                       {g.columns, round_up(tile.columns.count, tiling.side)},
                       channels,
                       channels.count};
-    reader.read(x, tile, patch, channels.first * g.x.channel, g.x.channel, channels.count, inputs);
+    reader.read({x}, tile, patch, channels.first * g.x.channel, g.x.channel, channels.count,
+                inputs);
     steps.transform_input(tile, patch, v + square * g.channels + channels.first,
                           {tiling.tiles() * g.channels, g.channels});
   });
@@ -62,7 +63,7 @@ void filters(const Task& task, const winograd::Tiling& tiling, const void* w, fl
       ceil_div(g.filters, kStripChannels), num_threads(), [&](Index strip, int /*worker*/) {
         const Index first = strip * kStripChannels;
         steps.transform_filters(
-            task, w, {0, {0, g.channels}, {first, std::min(kStripChannels, g.filters - first)}},
+            task, {w}, {0, {0, g.channels}, {first, std::min(kStripChannels, g.filters - first)}},
             u + first, {g.channels * g.filters, g.filters}, false);
       });
 }

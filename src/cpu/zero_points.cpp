@@ -11,23 +11,19 @@ namespace {
 /// Calls `body` with a function from an index to its code. The common types get one that compilers
 /// can vectorise.
 template <class Body>
-void with_codes(const OperandType& type, const void* data, const Body& body) {
-  if (type.dtype == DType::u8) {
+void with_codes(const Source& source, const Body& body) {
+  const void* data = source.data;
+  const DType dtype = source.type.dtype;
+  if (dtype == DType::u8 && !source.type.needs_masking()) {
     body([=](std::int64_t at) { return static_cast<const std::uint8_t*>(data)[at]; });
-  } else if (type.dtype == DType::i8) {
+  } else if (dtype == DType::i8 && !source.type.needs_masking()) {
     body([=](std::int64_t at) { return static_cast<const std::int8_t*>(data)[at]; });
-  } else if (type.dtype == DType::f32) {
-    const Quantization to = type.quantization;
-    const auto low = static_cast<float>(to.min - to.zero_point);
-    const auto high = static_cast<float>(to.max - to.zero_point);
-    body([=](std::int64_t at) {
-      // `quantize`, without library calls: adding 1.5 * 2^23 rounds a small number to an integer.
-      const float value = static_cast<const float*>(data)[at] / to.scale;
-      const float rounded = std::min(high, std::max(low, value)) + 0x1.8p23F;
-      return bit_cast<std::int32_t>(rounded) - bit_cast<std::int32_t>(0x1.8p23F) + to.zero_point;
+  } else if (dtype == DType::f32) {
+    body([=, quantizer = source.quantizer](std::int64_t at) {
+      return quantizer(static_cast<const float*>(data)[at]);
     });
   } else {
-    body([&](std::int64_t at) { return type.code(data, at); });
+    body([&](std::int64_t at) { return source.code(at); });
   }
 }
 
@@ -62,11 +58,10 @@ void sum_channels(const Geometry& geometry, const Code& code, std::int64_t first
 
 }  // namespace
 
-void filter_offsets(const Task& task, const void* w, std::int64_t* offsets) {
-  const Geometry& geometry = task.geometry;
+void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets) {
   const FilterStrides& strides = geometry.w;
   const std::int64_t filters = geometry.groups() * geometry.filters;
-  with_codes(task.w, w, [&](const auto& code) {
+  with_codes(w, [&](const auto& code) {
     parallel_for(filters, workers_for(filters * geometry.depth()), [&](std::int64_t index, int) {
       const std::int64_t first = strides.origin +
                                  geometry.offset(strides.group, index / geometry.filters) +
@@ -79,7 +74,7 @@ void filter_offsets(const Task& task, const void* w, std::int64_t* offsets) {
           sum += code(at + channel * strides.channel);
         }
       }
-      offsets[index] = -task.x.zero_point() * sum;
+      offsets[index] = -sum;
     });
   });
 }
@@ -88,14 +83,14 @@ std::size_t window_sums_scratch_bytes(const Geometry& geometry) {
   return planes(geometry) * geometry.rows.input * geometry.columns.input * sizeof(std::int64_t);
 }
 
-void window_sums(const Task& task, const void* x, std::int64_t* sums, std::byte* scratch) {
-  const Geometry& geometry = task.geometry;
+void window_sums(const Geometry& geometry, const Source& x, std::int64_t* sums,
+                 std::byte* scratch) {
   const Axis& rows = geometry.rows;
   const Axis& columns = geometry.columns;
   auto* channel_sums = reinterpret_cast<std::int64_t*>(scratch);
   const std::int64_t lines = planes(geometry) * rows.input;
   const int workers = workers_for(lines * columns.input * geometry.channels);
-  with_codes(task.x, x, [&](const auto& code) {
+  with_codes(x, [&](const auto& code) {
     parallel_for(lines, workers, [&](std::int64_t line, int) {
       const std::int64_t plane = line / rows.input;
       const Pixel start{plane / geometry.images, plane % geometry.images, line % rows.input, 0};
@@ -104,12 +99,12 @@ void window_sums(const Task& task, const void* x, std::int64_t* sums, std::byte*
     });
   });
 
-  const std::int64_t padding = geometry.channels * task.pad_value;
+  const std::int64_t padding = geometry.channels * x.type.padding;
   parallel_for(planes(geometry) * rows.output, workers, [&](std::int64_t line, int) {
     const std::int64_t* plane = channel_sums + line / rows.output * rows.input * columns.input;
     const std::int64_t out_row = line % rows.output;
     for (std::int64_t out_column = 0; out_column < columns.output; ++out_column) {
-      std::int64_t sum = -geometry.depth() * task.x.zero_point();
+      std::int64_t sum = 0;
       for (std::int64_t r = 0; r < rows.taps; ++r) {
         const std::int64_t row = rows.source(out_row, r);
         for (std::int64_t s = 0; s < columns.taps; ++s) {

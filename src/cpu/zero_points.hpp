@@ -8,9 +8,9 @@
 
 namespace anymul::cpu {
 
-void filter_offsets(const Task& task, const void* w, std::int64_t* offsets);
+void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets);
 
 std::size_t window_sums_scratch_bytes(const Geometry& geometry);
-void window_sums(const Task& task, const void* x, std::int64_t* sums, std::byte* scratch);
+void window_sums(const Geometry& geometry, const Source& x, std::int64_t* sums, std::byte* scratch);
 
 }  // namespace anymul::cpu

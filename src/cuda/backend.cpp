@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/context.hpp"
+#include "cuda/costs.hpp"
 #include "cuda/elementwise/elementwise.hpp"
 #include "cuda/events.hpp"
 #include "cuda/runtime.hpp"
@@ -164,16 +165,19 @@ class CudaBackend final : public Backend {
     gpu::project(x, y, a, b, out, activation, stream);
   }
 
-  void filter_offsets(const Task& task, const void* w, std::int64_t* offsets,
+  void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,
                       Stream stream) const override {
-    gpu::filter_offsets(task, w, offsets, stream);
+    gpu::filter_offsets(geometry, w, offsets, stream);
   }
   std::size_t window_sums_scratch_bytes(const Geometry& geometry) const override {
     return gpu::window_sums_scratch_bytes(geometry);
   }
-  void window_sums(const Task& task, const void* x, std::int64_t* sums, std::byte* scratch,
-                   Stream stream) const override {
-    gpu::window_sums(task, x, sums, scratch, stream);
+  void window_sums(const Geometry& geometry, const Source& x, std::int64_t* sums,
+                   std::byte* scratch, Stream stream) const override {
+    gpu::window_sums(geometry, x, sums, scratch, stream);
+  }
+  double pass_seconds(const DeviceInfo& device, double bytes) const override {
+    return costs_of(device).pass_seconds + moving_seconds(device, bytes);
   }
 
  private:

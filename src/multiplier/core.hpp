@@ -8,17 +8,17 @@
 
 namespace anymul {
 
-/// Fingerprints hold these numbers, so new kinds go at the end.
+/// Fingerprints hold these numbers.
 enum class CoreKind : std::uint8_t {
-  table,
-  trunc,  ///< unsigned; parameters[0] is the cut
-  baugh_wooley,
-  broken_array,
-  mitchell,
-  drum,
-  kulkarni,
-  lmul,
-  terms,
+  table = 0,
+  trunc = 1,  ///< unsigned; parameters[0] is the cut
+  baugh_wooley = 2,
+  broken_array = 3,
+  mitchell = 4,
+  drum = 5,
+  kulkarni = 6,
+  lmul = 7,
+  terms = 8,
 };
 
 struct Core {

@@ -8,13 +8,9 @@
 namespace anymul {
 namespace {
 
-/// Everything but the kernel that decides what a form of the weights holds.
-std::string describe_weights(const Task& task) {
-  const Geometry& geometry = task.geometry;
+std::string describe_filters(const Geometry& geometry) {
   const FilterStrides& w = geometry.w;
-  const Quantization& to = task.w.quantization;
-  std::string text = fmt::format("{} {} {} {} {} {}", to_string(task.w.dtype), task.w.quantized,
-                                 to.scale, to.zero_point, to.min, to.max);
+  std::string text;
   for (const std::int64_t value :
        {geometry.group_sizes[0], geometry.group_sizes[1], geometry.group_sizes[2], geometry.filters,
         geometry.channels, geometry.rows.taps, geometry.columns.taps, w.group.along[0],
@@ -22,12 +18,6 @@ std::string describe_weights(const Task& task) {
     text += fmt::format(" {}", value);
   }
   return text;
-}
-
-/// The exact product of bytes lifts differently for each signedness of x.
-std::string describe_arithmetic(const Task& task) {
-  if (task.arithmetic != Arithmetic::exact_integer) return task.multiplier.fingerprint();
-  return fmt::format("exact {}", static_cast<const void*>(task.byte_terms()));
 }
 
 class ProfilerRange {
@@ -43,10 +33,6 @@ class ProfilerRange {
   const DeviceScope& device_;
 };
 
-const void* address_of(const std::optional<ConstTensorView>& view) {
-  return view ? view->data : nullptr;
-}
-
 }  // namespace
 
 Plan::State::State(Problem problem, Choice choice)
@@ -58,19 +44,11 @@ Plan::State::State(Problem problem, Choice choice)
   if (problem_.output().elements() == 0) return;
   const Task& task = choice_.task;
   const DeviceScope device(choice_.device.device);
-  kernel_ = choice_.solver->build(task, choice_.device, choice_.candidate.config);
+  kernel_ = choice_.build();
   if (const std::size_t bytes = choice_.candidate.packed_weight_bytes; bytes > 0) {
-    packed_format_ = fmt::format("{} {} {} {} {}", algorithm_, kernel_->weight_format(), bytes,
-                                 describe_arithmetic(task), describe_weights(task));
-  }
-  if (task.epilogue.filter_offset.present) {
-    offsets_format_ = fmt::format("offsets {} {}", task.x.zero_point(), describe_weights(task));
-  }
-  if (const std::int32_t zero_point = task.w.zero_point(); zero_point != 0) {
-    w_zero_point_ = device.allocate(sizeof zero_point);
-    device->complete(device->setup_stream(), [&](Stream now) {
-      device->copy_bytes(&zero_point, w_zero_point_.get(), sizeof zero_point, now);
-    });
+    packed_format_ = {task.datapath.for_weights(),
+                      fmt::format("{} {} {}{}", algorithm_, kernel_->weight_format(), bytes,
+                                  describe_filters(task.geometry))};
   }
 }
 
@@ -112,27 +90,23 @@ void Plan::State::check(const DeviceScope& device, const Operands& operands, con
 }
 
 void Plan::State::prepare(const DeviceScope& device, const PreparedWeights& weights,
-                          Stream stream) const {
+                          const Scalars& scalars, Stream stream) const {
   check_layout("the prepared w", weights.view().spec, problem_.operands().w);
-  if (!choice_.task.prepared_weights) return;
+  if (!choice_.task.prepared_weights || !packed_format_) return;
   PreparedWeights::State& forms = weights.state();
-  const void* w = weights.view().data;
-  if (!packed_format_.empty() && forms.find(packed_format_) == nullptr) {
-    forms.add(packed_format_, choice_.candidate.packed_weight_bytes, device, stream,
-              [&](std::byte* form, Stream now) { kernel_->pack_weights(w, form, now); });
-  }
-  if (!offsets_format_.empty() && forms.find(offsets_format_) == nullptr) {
-    forms.add(offsets_format_, filter_offset_bytes(choice_.task), device, stream,
-              [&](std::byte* form, Stream now) {
-                device->filter_offsets(choice_.task, w, reinterpret_cast<std::int64_t*>(form), now);
-              });
-  }
+  if (forms.find(*packed_format_, scalars.w_scale) != nullptr) return;
+  const Source w = choice_.task.arguments(nullptr, weights.view().data, nullptr, scalars).w;
+  forms.add(*packed_format_, scalars.w_scale, choice_.candidate.packed_weight_bytes, device, stream,
+            [&](std::byte* form, Stream now) { kernel_->pack_weights(w, form, now); });
 }
 
-const std::byte* Plan::State::prepared(const std::string& format,
-                                       const PreparedWeights& weights) const {
-  if (format.empty()) return nullptr;
-  const std::byte* form = weights.state().find(format);
+const std::byte* Plan::State::prepared(const Operands& operands, const Scalars& scalars,
+                                       const PreparedWeights* weights) const {
+  if (weights == nullptr || weights->view().data != operands.w.data) {
+    fail("{}: the plan is for prepared weights; expected them, with their view as w", operation_);
+  }
+  if (!packed_format_) return nullptr;
+  const std::byte* form = weights->state().find(*packed_format_, scalars.w_scale);
   if (form == nullptr) {
     fail("{}: the weights are not prepared for this plan; call Plan::prepare first", operation_);
   }
@@ -174,43 +148,19 @@ std::byte* Plan::State::aligned_workspace(const DeviceScope& device, const Opera
 }
 
 void Plan::State::run(const DeviceScope& device, const Operands& operands, const TensorView& out,
-                      const RunOptions& options) const {
+                      const Scalars& scalars, const RunOptions& options) const {
   if (kernel_ == nullptr) return;
-  const Task& task = choice_.task;
-  const WorkspaceLayout& layout = choice_.workspace;
-  std::byte* workspace = aligned_workspace(device, operands, out, options);
-  Arguments arguments{operands.x.data, operands.w.data, nullptr,
-                      task.epilogue,   workspace,       options.stream};
-  Epilogue& epilogue = arguments.epilogue;
-  epilogue.out = out.data;
-  epilogue.bias.data = address_of(operands.bias);
-  epilogue.scale.data = address_of(operands.scale);
-  epilogue.residual.data = address_of(operands.residual);
-  epilogue.w_zero_point.data =
-      w_zero_point_ ? w_zero_point_.get() : address_of(operands.w_zero_point);
+  Arguments arguments = choice_.task.arguments(operands, out.data, scalars);
+  arguments.workspace = aligned_workspace(device, operands, out, options);
+  arguments.stream = options.stream;
 
   const ProfilerRange range(device, label_);
-  if (task.prepared_weights) {
-    if (options.weights == nullptr || options.weights->view().data != operands.w.data) {
-      fail("{}: the plan is for prepared weights; expected them, with their view as w", operation_);
-    }
-    arguments.packed_w = prepared(packed_format_, *options.weights);
-    epilogue.filter_offset.data = prepared(offsets_format_, *options.weights);
-  } else {
-    if (!packed_format_.empty()) {
-      arguments.packed_w = workspace + layout.packed_weights;
-      kernel_->pack_weights(arguments.w, workspace + layout.packed_weights, options.stream);
-    }
-    if (!offsets_format_.empty()) {
-      auto* offsets = reinterpret_cast<std::int64_t*>(workspace + layout.filter_offsets);
-      device->filter_offsets(task, arguments.w, offsets, options.stream);
-      epilogue.filter_offset.data = offsets;
-    }
-  }
-  if (epilogue.window_sum.present && !choice_.candidate.sums_windows) {
-    auto* sums = reinterpret_cast<std::int64_t*>(workspace + layout.window_sums);
-    device->window_sums(task, arguments.x, sums, workspace + layout.window_scratch, options.stream);
-    epilogue.window_sum.data = sums;
+  if (choice_.task.prepared_weights) {
+    arguments.packed_w = prepared(operands, scalars, options.weights);
+  } else if (packed_format_) {
+    std::byte* packed = arguments.workspace + choice_.workspace.packed_weights;
+    kernel_->pack_weights(arguments.w, packed, options.stream);
+    arguments.packed_w = packed;
   }
   kernel_->run(arguments);
 }
@@ -231,13 +181,14 @@ const std::string& Plan::algorithm() const { return state_->algorithm(); }
 std::size_t Plan::workspace_bytes() const { return state_->choice().workspace.bytes; }
 
 void Plan::prepare(const PreparedWeights& weights, Stream stream) const {
-  state_->prepare(DeviceScope(problem().output().device), weights, stream);
+  state_->prepare(DeviceScope(problem().output().device), weights, problem().details().scalars,
+                  stream);
 }
 
 void Plan::run(const Operands& operands, const TensorView& out, const RunOptions& options) const {
   const DeviceScope device(problem().output().device);
   state_->check(device, operands, out, options.stream);
-  state_->run(device, operands, out, options);
+  state_->run(device, operands, out, problem().details().scalars, options);
 }
 
 }  // namespace anymul

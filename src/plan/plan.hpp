@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "anymul/plan.hpp"
 #include "plan/backends.hpp"
 #include "plan/planner.hpp"
+#include "plan/weights.hpp"
 
 namespace anymul {
 
@@ -19,13 +21,14 @@ class Plan::State {
   [[nodiscard]] const std::string& algorithm() const { return algorithm_; }
   [[nodiscard]] const Choice& choice() const { return choice_; }
 
-  void prepare(const DeviceScope& device, const PreparedWeights& weights, Stream stream) const;
+  void prepare(const DeviceScope& device, const PreparedWeights& weights, const Scalars& scalars,
+               Stream stream) const;
   /// Throws unless the tensors are the problem's, the device can use them, and `out` is apart.
   void check(const DeviceScope& device, const Operands& operands, const TensorView& out,
              Stream stream) const;
   /// Takes checked tensors.
   void run(const DeviceScope& device, const Operands& operands, const TensorView& out,
-           const RunOptions& options) const;
+           const Scalars& scalars, const RunOptions& options) const;
 
  private:
   void check_layout(std::string_view name, const TensorSpec& given,
@@ -33,19 +36,16 @@ class Plan::State {
   [[nodiscard]] std::byte* aligned_workspace(const DeviceScope& device, const Operands& operands,
                                              const TensorView& out,
                                              const RunOptions& options) const;
-  [[nodiscard]] const std::byte* prepared(const std::string& format,
-                                          const PreparedWeights& weights) const;
+  [[nodiscard]] const std::byte* prepared(const Operands& operands, const Scalars& scalars,
+                                          const PreparedWeights* weights) const;
 
   Problem problem_;
   Choice choice_;
   std::string_view operation_;
   std::string algorithm_;
-  std::string label_;               ///< for profilers
-  std::unique_ptr<Kernel> kernel_;  ///< null if the output is empty
-  // The names of the forms of the weights that this plan reads. Empty if it needs none.
-  std::string packed_format_;
-  std::string offsets_format_;
-  std::shared_ptr<std::byte> w_zero_point_;  ///< `quantize_w`'s, on the device
+  std::string label_;                          ///< for profilers
+  std::unique_ptr<Kernel> kernel_;             ///< null if the output is empty
+  std::optional<WeightFormat> packed_format_;  ///< if the kernel reads packed weights
 };
 
 }  // namespace anymul

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/fail.hpp"
+#include "lowering/zero_points.hpp"
 #include "plan/backends.hpp"
 #include "plan/tuned.hpp"
 #include "problem/details.hpp"
@@ -14,24 +15,21 @@ namespace {
 /// What solvers that work in pieces aim for when the caller sets no limit.
 constexpr std::size_t kDefaultWorkspace = 256'000'000;
 
-WorkspaceLayout lay_out(const Task& task, const Candidate& candidate, Device device) {
-  std::size_t end = 0;
-  const auto place = [&](std::size_t bytes) {
-    return std::exchange(end, end + round_up(bytes, kBlockAlignment));
-  };
-  place(candidate.workspace_bytes);
-  WorkspaceLayout layout;
-  if (!task.prepared_weights) {
-    layout.packed_weights = place(candidate.packed_weight_bytes);
-    layout.filter_offsets = place(filter_offset_bytes(task));
-  }
-  if (task.epilogue.window_sum.present && !candidate.sums_windows) {
-    const Geometry& geometry = task.geometry;
-    layout.window_sums = place(geometry.groups() * geometry.pixels() * sizeof(std::int64_t));
-    layout.window_scratch = place(backend_of(device).window_sums_scratch_bytes(geometry));
-  }
-  layout.bytes = end == 0 ? 0 : end + kBlockAlignment;
-  return layout;
+WorkspaceLayout lay_out(const Task& task, const Candidate& candidate) {
+  const std::size_t own = block_bytes(candidate.workspace_bytes);
+  const std::size_t end =
+      own + (task.prepared_weights ? 0 : block_bytes(candidate.packed_weight_bytes));
+  return {own, end == 0 ? 0 : end + kBlockAlignment};
+}
+
+Candidate completed(const Candidate& candidate, const Task& task, const DeviceInfo& device) {
+  return lowering::with_zero_points(candidate, task, device, backend_of(device.device));
+}
+
+/// The only place where a solver is asked, so that none sees a feature that it does not list.
+Offer offer_of(const Solver& solver, const Task& task, const DeviceInfo& device) {
+  std::string reason = refusal(solver.supports, task.features());
+  return reason.empty() ? solver.offer(task, device) : decline(std::move(reason));
 }
 
 /// Adds the candidates of one solver that fit the limit, or else returns why there are none.
@@ -43,22 +41,24 @@ std::string ask(const Solver& solver, Task task, const DeviceInfo& device,
   // The packed weights share the budget, but only a first offer tells their size.
   Candidate others{.workspace_bytes = kBlockAlignment};
   for (int attempt = 0; attempt < 2; ++attempt) {
-    const std::size_t taken = lay_out(task, others, device.device).bytes;
+    const std::size_t taken = lay_out(task, completed(others, task, device)).bytes;
     task.workspace_limit = budget - std::min(budget, taken);
-    const Offer offer = solver.offer(task, device);
+    const Offer offer = offer_of(solver, task, device);
     if (offer.candidates.empty() && attempt == 0) return offer.declined;
-    for (const Candidate& candidate : offer.candidates) {
-      const WorkspaceLayout workspace = lay_out(task, candidate, device.device);
+    for (const Candidate& own : offer.candidates) {
+      const Candidate candidate = completed(own, task, device);
+      const WorkspaceLayout workspace = lay_out(task, candidate);
       least = std::min(least, workspace.bytes);
-      others.packed_weight_bytes =
-          std::max(others.packed_weight_bytes, candidate.packed_weight_bytes);
+      others.packed_weight_bytes = std::max(others.packed_weight_bytes, own.packed_weight_bytes);
       if (limit && workspace.bytes > *limit) continue;
-      choices.push_back({&solver, candidate, offer.only_by_name, task, device, workspace});
+      choices.push_back({{&solver, candidate, offer.only_by_name, task, device}, workspace});
     }
     if (choices.size() > known) return {};
   }
   return fmt::format("needs {} bytes of workspace; the limit is {}", least, budget);
 }
+
+auto rank_of(const SubPlan& way) { return std::pair(way.only_by_name, way.candidate.seconds); }
 
 void check_name(const Problem& problem, const std::string& name, std::span<const Solver> solvers) {
   if (name.empty() || std::ranges::count(solvers, name, &Solver::name) > 0) return;
@@ -70,7 +70,9 @@ void check_name(const Problem& problem, const std::string& name, std::span<const
        to_string(problem.details().device()), names);
 }
 
-bool has_no_output(const Problem& problem) { return problem.output().elements() == 0; }
+bool has_no_output(const Geometry& geometry) {
+  return geometry.groups() == 0 || geometry.pixels() == 0 || geometry.filters == 0;
+}
 
 /// Puts the choice that a plan would make first.
 Survey ranked_survey(const Problem& problem, const PlanOptions& options) {
@@ -81,15 +83,31 @@ Survey ranked_survey(const Problem& problem, const PlanOptions& options) {
 
 }  // namespace
 
-std::size_t filter_offset_bytes(const Task& task) {
-  if (!task.epilogue.filter_offset.present) return 0;
-  return task.geometry.groups() * task.geometry.filters * sizeof(std::int64_t);
+std::unique_ptr<Kernel> SubPlan::build() const {
+  return lowering::with_zero_points(solver->build(task, device, candidate.config), candidate, task,
+                                    backend_of(device.device));
 }
 
-Survey survey(const Problem& problem, const PlanOptions& options, const DeviceInfo& device,
+std::vector<SubPlan> sub_plans(const Task& task, const DeviceInfo& device) {
+  Task rest = task;
+  rest.workspace_limit -=
+      std::min(task.workspace_limit, completed({}, task, device).workspace_bytes);
+  std::vector<SubPlan> ways;
+  for (const Solver& solver : backend_of(device.device).solvers()) {
+    const Offer offer = offer_of(solver, rest, device);
+    if (offer.only_by_name) continue;
+    for (const Candidate& own : offer.candidates) {
+      const Candidate candidate = completed(own, rest, device);
+      if (candidate.workspace_bytes > task.workspace_limit) continue;
+      ways.push_back({&solver, candidate, false, rest, device});
+    }
+  }
+  std::ranges::stable_sort(ways, {}, rank_of);
+  return ways;
+}
+
+Survey survey(Task task, const PlanOptions& options, const DeviceInfo& device,
               std::span<const Solver> solvers) {
-  check_name(problem, options.algorithm, solvers);
-  Task task = problem.details().task;
   task.prepared_weights = options.prepared_weights;
   const bool no_products = task.products() == 0;
 
@@ -101,8 +119,8 @@ Survey survey(const Problem& problem, const PlanOptions& options, const DeviceIn
     if (!wanted.empty() && solver.name != wanted) {
       if (no_products)
         result.declined.push_back({std::string(solver.name), "there are no products"});
-    } else if (has_no_output(problem)) {
-      result.choices.push_back({.solver = &solver, .task = task, .device = device});
+    } else if (has_no_output(task.geometry)) {
+      result.choices.push_back({{.solver = &solver, .task = task, .device = device}});
     } else {
       const std::size_t known = result.choices.size();
       std::string reason = ask(solver, task, device, options.workspace_limit, result.choices);
@@ -111,10 +129,14 @@ Survey survey(const Problem& problem, const PlanOptions& options, const DeviceIn
       }
     }
   }
-  std::ranges::stable_sort(result.choices, {}, [](const Choice& choice) {
-    return std::pair(choice.only_by_name, choice.candidate.seconds);
-  });
+  std::ranges::stable_sort(result.choices, {}, rank_of);
   return result;
+}
+
+Survey survey(const Problem& problem, const PlanOptions& options, const DeviceInfo& device,
+              std::span<const Solver> solvers) {
+  check_name(problem, options.algorithm, solvers);
+  return survey(problem.details().task, options, device, solvers);
 }
 
 Survey survey(const Problem& problem, const PlanOptions& options) {

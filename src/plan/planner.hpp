@@ -8,27 +8,18 @@
 
 #include "anymul/plan.hpp"
 #include "solver/backend.hpp"
+#include "solver/sub_plan.hpp"
 
 namespace anymul {
-
-inline constexpr std::size_t kBlockAlignment = 256;
 
 /// Where the parts of a workspace begin, from its first aligned address. The kernel's own is at 0.
 struct WorkspaceLayout {
   std::size_t packed_weights = 0;
-  std::size_t filter_offsets = 0;
-  std::size_t window_sums = 0;
-  std::size_t window_scratch = 0;
   std::size_t bytes = 0;  ///< with room to align any address
 };
 
 /// One way to run a problem.
-struct Choice {
-  const Solver* solver = nullptr;
-  Candidate candidate;
-  bool only_by_name = false;
-  Task task;  ///< as the solver saw it
-  DeviceInfo device;
+struct Choice : SubPlan {
   WorkspaceLayout workspace;
 };
 
@@ -39,6 +30,9 @@ struct Survey {
 };
 
 /// Every candidate of `solvers`, or of the one that `options` names, within the workspace limit.
+Survey survey(Task task, const PlanOptions& options, const DeviceInfo& device,
+              std::span<const Solver> solvers);
+/// The same for a problem. Throws if `options` names none of the solvers.
 Survey survey(const Problem& problem, const PlanOptions& options, const DeviceInfo& device,
               std::span<const Solver> solvers);
 /// The same for the problem's own device.
@@ -49,7 +43,5 @@ Choice choose(const Problem& problem, const PlanOptions& options);
 
 /// The plan of one particular choice from `survey`.
 Plan make_plan(const Problem& problem, Choice choice);
-
-std::size_t filter_offset_bytes(const Task& task);
 
 }  // namespace anymul

@@ -79,7 +79,7 @@ TuningKey key_of(const Problem& problem, const PlanOptions& options, const Devic
   if (!options.algorithm.empty()) settings += " algorithm=" + options.algorithm;
   if (options.workspace_limit)
     settings += fmt::format(" workspace_limit={}", *options.workspace_limit);
-  return {describe(details, details.options.multiplier.fingerprint()), settings,
+  return {describe(details, nullptr), settings,
           fmt::format("{} x{}", device.name, device.processors), ANYMUL_VERSION};
 }
 

@@ -25,6 +25,18 @@ std::string text_of(const json& entry, const char* name) {
   return member(entry, name).get<std::string>();
 }
 
+/// Release 0.1.0 wrote the values of alpha, beta and the scales, where keys now have a `*`.
+std::string without_scalars(std::string problem) {
+  for (const std::string_view name :
+       {" alpha=", " beta=", " quantize_x=", " quantize_w=", " quantize_out="}) {
+    const std::size_t found = problem.find(name);
+    if (found == std::string::npos) continue;
+    const std::size_t value = found + name.size();
+    problem.replace(value, problem.find_first_of(", ", value) - value, 1, '*');
+  }
+  return problem;
+}
+
 Config config_of(const json& entry) {
   const json& numbers = member(entry, "config");
   Config config{};
@@ -73,8 +85,8 @@ TuningFile parse_tuning_file(std::string_view text) {
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const json& entry = entries[i];
     try {
-      TuningKey key{text_of(entry, "problem"), text_of(entry, "options"), text_of(entry, "device"),
-                    text_of(entry, "kernels")};
+      TuningKey key{without_scalars(text_of(entry, "problem")), text_of(entry, "options"),
+                    text_of(entry, "device"), text_of(entry, "kernels")};
       file.entries.insert_or_assign(
           std::move(key),
           TuningEntry{text_of(entry, "algorithm"), config_of(entry), seconds_of(entry)});

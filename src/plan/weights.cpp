@@ -32,19 +32,22 @@ PreparedWeights::State::State(const ConstTensorView& w, Stream stream) {
   view_ = {memory_.get(), spec};
 }
 
-const std::byte* PreparedWeights::State::find(const std::string& format) const {
+const std::byte* PreparedWeights::State::find(const WeightFormat& format, float scale) const {
   const auto lock = lock_shared_state();
-  const auto found = forms_.find(format);
-  return found == forms_.end() ? nullptr : found->second.get();
+  for (const Form& form : forms_) {
+    if (form.scale == scale && form.format == format) return form.memory.get();
+  }
+  return nullptr;
 }
 
-void PreparedWeights::State::add(const std::string& format, std::size_t bytes,
+void PreparedWeights::State::add(const WeightFormat& format, float scale, std::size_t bytes,
                                  const DeviceScope& device, Stream stream,
                                  const std::function<void(std::byte*, Stream)>& fill) {
   const std::shared_ptr<std::byte> form = device.allocate(bytes);
   device->complete(stream, [&](Stream now) { fill(form.get(), now); });
+  if (find(format, scale) != nullptr) return;  // Another thread was quicker.
   const auto lock = lock_shared_state();
-  forms_.try_emplace(format, form);
+  forms_.push_back({format, scale, form});
 }
 
 PreparedWeights::PreparedWeights(const ConstTensorView& w, Stream stream)

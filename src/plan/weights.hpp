@@ -2,14 +2,23 @@
 
 #include <cstddef>
 #include <functional>
-#include <map>
+#include <list>
 #include <memory>
 #include <string>
 
 #include "anymul/plan.hpp"
+#include "arithmetic/datapath.hpp"
 #include "plan/backends.hpp"
 
 namespace anymul {
+
+/// All that decides what packed weights hold, but for the scale that they are quantised with.
+struct WeightFormat {
+  Datapath datapath;   ///< `for_weights`
+  std::string layout;  ///< the kernel's, and the weights' geometry
+
+  friend bool operator==(const WeightFormat&, const WeightFormat&) = default;
+};
 
 /// The copy of the weights, and the forms that plans have made of it.
 class PreparedWeights::State {
@@ -19,15 +28,21 @@ class PreparedWeights::State {
   [[nodiscard]] const ConstTensorView& view() const { return view_; }
 
   /// Null if there is no such form.
-  [[nodiscard]] const std::byte* find(const std::string& format) const;
-  /// Has `fill` write the form, unless it exists. It is then complete, so any stream may read it.
-  void add(const std::string& format, std::size_t bytes, const DeviceScope& device, Stream stream,
-           const std::function<void(std::byte*, Stream)>& fill);
+  [[nodiscard]] const std::byte* find(const WeightFormat& format, float scale) const;
+  /// Has `fill` write the form. It is then complete, so any stream may read it.
+  void add(const WeightFormat& format, float scale, std::size_t bytes, const DeviceScope& device,
+           Stream stream, const std::function<void(std::byte*, Stream)>& fill);
 
  private:
+  struct Form {
+    WeightFormat format;
+    float scale;
+    std::shared_ptr<std::byte> memory;
+  };
+
   std::shared_ptr<std::byte> memory_;
   ConstTensorView view_;
-  std::map<std::string, std::shared_ptr<std::byte>> forms_;
+  std::list<Form> forms_;
 };
 
 }  // namespace anymul

@@ -72,13 +72,11 @@ void check_shapes(const TensorSpec& x, const TensorSpec& w, std::int64_t groups)
 
 Problem Problem::conv2d(const OperandSpecs& operands, const Window& window, const Options& options,
                         const std::optional<TensorSpec>& out) {
-  Details details = problem::begin("conv2d", operands, options, out);
+  Details details = problem::begin("conv2d", operands, window, options, out);
   const TensorSpec& x = operands.x;
   const TensorSpec& w = operands.w;
   const std::int64_t groups = window.groups;
   check_shapes(x, w, groups);
-  details.window = window;
-  details.task.pad_value = window.pad_value;
 
   Geometry& geometry = details.task.geometry;
   geometry.group_sizes[0] = groups;

@@ -15,7 +15,7 @@ struct Problem::Details {
   OperandSpecs operands;
   TensorSpec output;
   std::optional<Window> window;
-  Options options;
+  Scalars scalars;  ///< of a run that is given no others
   Task task;
 
   [[nodiscard]] Device device() const { return operands.x.device; }
@@ -30,15 +30,16 @@ void for_each_optional(const Visit& visit, Sets&... sets) {
   visit("w_zero_point", sets.w_zero_point...);
 }
 
-/// The line of `Problem::to_string`, with `multiplier` standing for the multiplier.
-std::string describe(const Problem::Details& problem, std::string_view multiplier);
+/// The line of `Problem::to_string`. `scalars` is as for `Datapath::to_string`.
+std::string describe(const Problem::Details& problem, const Scalars* scalars);
 
 // The steps that the operations share, in the order that they take them.
 namespace problem {
 
 /// Checks each operand by itself, and that all are on one device.
 Problem::Details begin(std::string_view operation, const OperandSpecs& operands,
-                       const Options& options, const std::optional<TensorSpec>& out);
+                       const std::optional<Window>& window, const Options& options,
+                       const std::optional<TensorSpec>& out);
 
 /// Settles the arithmetic for sums of `depth` products, and returns the output's type.
 DType choose_types(Problem::Details& problem, std::int64_t depth,

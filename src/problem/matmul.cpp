@@ -104,7 +104,7 @@ void set_geometry(Task& task, const std::array<TensorSpec, kRoles>& tensors) {
 
 Problem Problem::matmul(const OperandSpecs& operands, const Options& options,
                         const std::optional<TensorSpec>& out) {
-  Details details = problem::begin("matmul", operands, options, out);
+  Details details = problem::begin("matmul", operands, {}, options, out);
   const auto refuse = [&](std::string_view why) {
     fail("matmul: x has shape {} and w has shape {}; {}", anymul::to_string(operands.x.shape),
          anymul::to_string(operands.w.shape), why);

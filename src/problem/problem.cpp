@@ -63,17 +63,13 @@ std::string describe(const Window& window) {
   return text;
 }
 
-std::string describe(std::string_view name, const std::optional<Quantization>& to) {
-  if (!to) return {};
-  return fmt::format(" {}={},{},{},{}", name, to->scale, to->zero_point, to->min, to->max);
-}
-
 }  // namespace
 
 namespace problem {
 
 Problem::Details begin(std::string_view operation, const OperandSpecs& operands,
-                       const Options& options, const std::optional<TensorSpec>& out) {
+                       const std::optional<Window>& window, const Options& options,
+                       const std::optional<TensorSpec>& out) {
   const auto check = [&](std::string_view name, const std::optional<TensorSpec>& spec) {
     if (!spec) return;
     check_spec(*spec, operation, name);
@@ -86,7 +82,11 @@ Problem::Details begin(std::string_view operation, const OperandSpecs& operands,
   check("w", operands.w);
   for_each_optional(check, operands);
   check("out", out);
-  return {.operation = operation, .operands = operands, .options = options};
+  return {.operation = operation,
+          .operands = operands,
+          .window = window,
+          .scalars = Scalars::of(operation, options),
+          .task = {.datapath = Datapath::of(operands, options, window ? window->pad_value : 0)}};
 }
 
 void choose_output(Problem::Details& problem, DType dtype, const Shape& shape, Layout layout,
@@ -112,8 +112,8 @@ void choose_output(Problem::Details& problem, DType dtype, const Shape& shape, L
 
 void complete_task(Problem::Details& problem, std::int64_t group_step) {
   const OperandSpecs& operands = problem.operands;
-  const Options& options = problem.options;
   Task& task = problem.task;
+  const Datapath& datapath = task.datapath;
   Geometry& geometry = task.geometry;
   Epilogue& epilogue = task.epilogue;
   task.x_alignment = std::min(operands.x.alignment, 16);
@@ -133,11 +133,10 @@ void complete_task(Problem::Details& problem, std::int64_t group_step) {
   }
 
   epilogue.out_dtype = problem.output.dtype;
-  epilogue.alpha = options.alpha;
-  epilogue.beta = options.beta;
-  epilogue.activation = options.activation;
-  epilogue.quantized = options.quantize_out.has_value();
-  epilogue.quantization = options.quantize_out.value_or(Quantization{});
+  epilogue.steps = datapath.features() - kSumFeatures;
+  epilogue.activation = datapath.options.activation;
+  epilogue.common_x_zero_point = datapath.x.zero_point();
+  epilogue.common_w_zero_point = datapath.w.zero_point();
   describe_input(epilogue.scale, operands.scale, group_step);
   describe_input(epilogue.bias, operands.bias, group_step);
   describe_input(epilogue.w_zero_point, operands.w_zero_point, group_step);
@@ -147,11 +146,10 @@ void complete_task(Problem::Details& problem, std::int64_t group_step) {
     const std::int64_t* sizes = geometry.group_sizes;
     return GroupStrides{{size, size * sizes[0], size * sizes[0] * sizes[1]}};
   };
-  if (task.x.zero_point() != 0) {
+  if (datapath.x.zero_point() != 0) {
     epilogue.filter_offset = {true, DType::i64, {dense_groups(geometry.filters), 1}};
   }
-  if (task.w.zero_point() != 0) epilogue.w_zero_point = {true, DType::i32};
-  if (epilogue.w_zero_point.present) {
+  if (datapath.w.zero_point() != 0 || datapath.w_zero_point) {
     epilogue.window_sum = {
         true,
         DType::i64,
@@ -161,7 +159,7 @@ void complete_task(Problem::Details& problem, std::int64_t group_step) {
 
 }  // namespace problem
 
-std::string describe(const Problem::Details& problem, std::string_view multiplier) {
+std::string describe(const Problem::Details& problem, const Scalars* scalars) {
   std::string text = fmt::format("{} {} x={} w={}", problem.operation, to_string(problem.device()),
                                  describe(problem.operands.x), describe(problem.operands.w));
   for_each_optional(
@@ -171,16 +169,7 @@ std::string describe(const Problem::Details& problem, std::string_view multiplie
       problem.operands);
   text += " out=" + describe(problem.output);
   if (problem.window) text += describe(*problem.window);
-  const Options& options = problem.options;
-  text += fmt::format(" multiplier={} precision={}", multiplier, to_string(options.precision));
-  if (options.activation != Activation::none) {
-    text += fmt::format(" activation={}", to_string(options.activation));
-  }
-  if (options.alpha != 1) text += fmt::format(" alpha={}", options.alpha);
-  if (options.beta != 0) text += fmt::format(" beta={}", options.beta);
-  return text + describe("quantize_x", options.quantize_x) +
-         describe("quantize_w", options.quantize_w) +
-         describe("quantize_out", options.quantize_out);
+  return text + ' ' + problem.task.datapath.to_string(scalars);
 }
 
 OperandSpecs specs_of(const Operands& operands) {
@@ -201,8 +190,6 @@ const TensorSpec& Problem::output() const { return details_->output; }
 
 double Problem::products() const { return details_->task.products(); }
 
-std::string Problem::to_string() const {
-  return describe(*details_, details_->options.multiplier.name());
-}
+std::string Problem::to_string() const { return describe(*details_, &details_->scalars); }
 
 }  // namespace anymul

@@ -25,9 +25,6 @@ struct Range {
 
 constexpr Range kSignedByte{-128, 127};
 constexpr Range kUnsignedByte{0, 255};
-/// Exact products of operands over 8 bits are this multiplier's.
-constexpr std::string_view kWideExact = "trunc:bits=16,cut=0,signmag";
-
 Range range_of(DType type) {
   if (type == DType::i64) {
     return {std::numeric_limits<std::int64_t>::min(), std::numeric_limits<std::int64_t>::max()};
@@ -38,8 +35,7 @@ Range range_of(DType type) {
 }
 
 Range range_of(const OperandType& operand) {
-  return operand.quantized ? Range{operand.quantization.min, operand.quantization.max}
-                           : range_of(operand.dtype);
+  return operand.quantized ? Range{operand.codes.min, operand.codes.max} : range_of(operand.dtype);
 }
 
 Range codes_of(OperandFormat format, int bits) {
@@ -56,8 +52,11 @@ class TypeChooser {
   TypeChooser(Problem::Details& problem, std::int64_t depth, const std::optional<TensorSpec>& out)
       : operation_(problem.operation),
         operands_(problem.operands),
-        options_(problem.options),
-        multiplier_(problem.options.multiplier),
+        options_(problem.task.datapath.options),
+        multiplier_(options_.multiplier),
+        x_(problem.task.datapath.x),
+        w_(problem.task.datapath.w),
+        pad_value_(problem.window ? problem.window->pad_value : 0),
         task_(problem.task),
         depth_(depth),
         asked_(out ? out->dtype : options_.out_dtype) {
@@ -68,21 +67,17 @@ class TypeChooser {
   }
 
   DType choose() {
-    task_.multiplier = multiplier_;
-    task_.precision = options_.precision;
-    task_.x = operand("x", operands_.x, options_.quantize_x);
-    task_.w = operand("w", operands_.w, options_.quantize_w);
-    const OperandFormat format = multiplier_.format();
-    const bool exact = format == OperandFormat::native;
-    if (!exact && options_.precision > Precision::ordered) {
+    check_operand("x", x_);
+    check_operand("w", w_);
+    const bool exact = task_.is_exact();
+    if (!exact &&
+        (options_.precision == Precision::tf32 || options_.precision == Precision::fast)) {
       fail("{}: precision \"{}\" is for the exact multiplier only; got {}", operation_,
            to_string(options_.precision), multiplier_.name());
     }
     if (operands_.scale) expect_float("scale", operands_.scale->dtype);
-    const bool floats = format == OperandFormat::floating ||
-                        (exact && is_float(task_.x.dtype) && !task_.x.quantized);
-    const DType type = floats ? choose_for_floats(exact) : choose_for_integers(exact);
-    return options_.quantize_out ? choose_codes(*options_.quantize_out) : type;
+    const DType type = task_.is_integer() ? choose_for_integers(exact) : choose_for_floats(exact);
+    return options_.quantize_out ? choose_codes(Codes::of(*options_.quantize_out)) : type;
   }
 
  private:
@@ -92,32 +87,25 @@ class TypeChooser {
     }
   }
 
-  void check_quantization(std::string_view name, const Quantization& to) const {
-    if (!std::isnormal(to.scale) || to.scale < 0) {
-      fail("{}: quantize_{} has scale {}; expected a positive, finite number", operation_, name,
-           to.scale);
-    }
+  void check_codes(std::string_view name, const Codes& to) const {
     if (to.min > to.max || !Range{to.min, to.max}.holds(to.zero_point)) {
       fail("{}: quantize_{} has min {}, zero point {} and max {}; expected them in that order",
            operation_, name, to.min, to.zero_point, to.max);
     }
   }
 
-  [[nodiscard]] OperandType operand(std::string_view name, const TensorSpec& spec,
-                                    const std::optional<Quantization>& to) const {
-    if (!to) return {spec.dtype};
-    check_quantization(name, *to);
-    if (!is_float(spec.dtype)) {
+  void check_operand(std::string_view name, const OperandType& operand) const {
+    if (!operand.quantized) return;
+    check_codes(name, operand.codes);
+    if (!is_float(operand.dtype)) {
       fail<InvalidType>("{0}: quantize_{1} needs a float {1}; got {2}", operation_, name,
-                        to_string(spec.dtype));
+                        to_string(operand.dtype));
     }
-    return {spec.dtype, true, *to};
   }
 
   [[noreturn]] void refuse_operands(std::string_view expected) const {
     fail<InvalidType>("{}: x is {} and w is {}; multiplier {} takes {}", operation_,
-                      to_string(task_.x.dtype), to_string(task_.w.dtype), multiplier_.name(),
-                      expected);
+                      to_string(x_.dtype), to_string(w_.dtype), multiplier_.name(), expected);
   }
 
   /// The type that was asked for, if it is among `allowed`, or else the first of them.
@@ -130,34 +118,32 @@ class TypeChooser {
     return *asked_;
   }
 
-  DType choose_for_floats(bool exact) {
+  [[nodiscard]] DType choose_for_floats(bool exact) const {
     using enum DType;
-    const DType type = task_.x.dtype;
-    if (!exact && (type != task_.w.dtype || !is_float(type) || type == f64)) {
+    const DType type = x_.dtype;
+    if (!exact && (type != w_.dtype || !is_float(type) || type == f64)) {
       refuse_operands("operands of one type: float32, float16 or bfloat16");
     }
-    if (type != task_.w.dtype) refuse_operands("floats of one type, or integers");
-    if (task_.x.quantized || task_.w.quantized || operands_.w_zero_point) {
+    if (type != w_.dtype) refuse_operands("floats of one type, or integers");
+    if (x_.quantized || w_.quantized || operands_.w_zero_point) {
       fail(
           "{}: quantised operands and zero points need integer arithmetic on both x and w; "
           "multiplier {} is given floats",
           operation_, multiplier_.name());
     }
-    if (task_.pad_value != 0) {
-      fail("{}: pad_value is {}; floats are always padded with 0", operation_, task_.pad_value);
+    if (pad_value_ != 0) {
+      fail("{}: pad_value is {}; floats are always padded with 0", operation_, pad_value_);
     }
     if (operands_.bias) expect_float("bias", operands_.bias->dtype);
     if (operands_.residual) expect_float("residual", operands_.residual->dtype);
-    task_.arithmetic = exact ? Arithmetic::exact_float : Arithmetic::approximate_float;
     if (type == f64) return pick({f64}, "float64, like the operands");
     return pick({type, f32, f16, bf16}, "float32, float16 or bfloat16");
   }
 
   /// The codes that reach the core, after masking.
-  [[nodiscard]] Range masked_range(std::string_view name, const OperandType& operand,
-                                   int bits) const {
+  [[nodiscard]] Range masked_range(std::string_view name, const OperandType& operand) const {
     const OperandFormat format = multiplier_.format();
-    const Range codes = codes_of(format, bits);
+    const Range codes = codes_of(format, operand.bits);
     if (is_float(operand.dtype) && !operand.quantized) {
       refuse_operands(format == OperandFormat::native
                           ? "floats of one type, or integers"
@@ -179,46 +165,47 @@ class TypeChooser {
     return codes;
   }
 
-  void choose_padding(const Range& x) {
-    if (task_.x.quantized) {
-      if (task_.pad_value != 0 && task_.pad_value != task_.x.zero_point()) {
+  void check_padding(const Range& x) const {
+    if (x_.quantized) {
+      if (pad_value_ != 0 && pad_value_ != x_.zero_point()) {
         fail("{}: pad_value is {}, but quantize_x pads with its zero point, {}", operation_,
-             task_.pad_value, task_.x.zero_point());
+             pad_value_, x_.zero_point());
       }
-      task_.pad_value = task_.x.zero_point();
-    } else if (!range_of(task_.x).holds(task_.pad_value) && !x.holds(task_.pad_value)) {
-      fail("{}: pad_value is {}; expected a code that x's type, {}, holds", operation_,
-           task_.pad_value, to_string(task_.x.dtype));
+    } else if (!range_of(x_).holds(pad_value_) && !x.holds(pad_value_)) {
+      fail("{}: pad_value is {}; expected a code that x's type, {}, holds", operation_, pad_value_,
+           to_string(x_.dtype));
     }
   }
 
   /// A bound on what taking out the zero points adds to one product.
   [[nodiscard]] double largest_correction(const Range& x, const Range& w) const {
-    const double x_zero = std::abs(task_.x.zero_point());
-    const double w_zero = operands_.w_zero_point ? w.largest() : std::abs(task_.w.zero_point());
+    const double x_zero = std::abs(x_.zero_point());
+    const double w_zero = operands_.w_zero_point ? w.largest() : std::abs(w_.zero_point());
     return x_zero * w.largest() + w_zero * (x.largest() + x_zero);
+  }
+
+  /// Whether every step of the epilogue works on integers.
+  [[nodiscard]] bool keeps_integers() const {
+    Features integer_steps{Feature::zero_points, Feature::relu};
+    integer_steps.add(Feature::bias, operands_.bias && !is_float(operands_.bias->dtype));
+    return task_.datapath.features().within(kSumFeatures | integer_steps);
   }
 
   DType choose_for_integers(bool exact) {
     using enum DType;
-    const Range x = masked_range("x", task_.x, multiplier_.x_bits());
-    const Range w = masked_range("w", task_.w, multiplier_.w_bits());
-    choose_padding(x);
+    const Range x = masked_range("x", x_);
+    const Range w = masked_range("w", w_);
+    check_padding(x);
     if (operands_.w_zero_point && operands_.w_zero_point->dtype != i32) {
       fail<InvalidType>("{}: w_zero_point is {}; expected int32", operation_,
                         to_string(operands_.w_zero_point->dtype));
     }
-    if (operands_.w_zero_point && task_.w.zero_point() != 0) {
+    if (operands_.w_zero_point && w_.zero_point() != 0) {
       fail("{}: both w_zero_point and quantize_w give w a zero point; expected one", operation_);
     }
 
     const bool wide = exact ? !is_byte(x) || !is_byte(w)
                             : std::max(multiplier_.x_bits(), multiplier_.w_bits()) > 8;
-    task_.arithmetic = exact && !wide ? Arithmetic::exact_integer : Arithmetic::approximate_integer;
-    if (exact && wide) {
-      task_.multiplier = Multiplier(kWideExact);
-      task_.precision = std::min(task_.precision, Precision::ordered);
-    }
     task_.byte_codes = !wide && (multiplier_.format() != OperandFormat::sign_magnitude ||
                                  (kSignedByte.holds(x) && kSignedByte.holds(w)));
 
@@ -232,11 +219,7 @@ class TypeChooser {
            product);
     }
 
-    const bool integer_epilogue = options_.alpha == 1 && options_.beta == 0 &&
-                                  options_.activation <= Activation::relu && !operands_.scale &&
-                                  !operands_.residual && !options_.quantize_out &&
-                                  !(operands_.bias && is_float(operands_.bias->dtype));
-    if (!integer_epilogue) {
+    if (!keeps_integers()) {
       return pick({f32, f16, bf16},
                   "float32, float16 or bfloat16: sums stay integer only under an integer bias "
                   "and relu");
@@ -251,13 +234,13 @@ class TypeChooser {
     return type;
   }
 
-  [[nodiscard]] DType choose_codes(const Quantization& to) const {
-    check_quantization("out", to);
+  [[nodiscard]] DType choose_codes(const Codes& to) const {
+    check_codes("out", to);
     if (!is_byte({to.min, to.max})) {
       fail("{}: quantize_out gives codes {} to {}; expected them to fit int8 or uint8", operation_,
            to.min, to.max);
     }
-    if (options_.beta != 0) fail("{}: beta must be 0 with quantize_out", operation_);
+    if (task_.datapath.has_beta) fail("{}: beta must be 0 with quantize_out", operation_);
     const DType type = to.min < 0 ? DType::i8 : DType::u8;
     if (asked_ && asked_ != type) {
       fail<InvalidType>("{}: the output is {}, but quantize_out gives {}", operation_,
@@ -270,6 +253,9 @@ class TypeChooser {
   const OperandSpecs& operands_;
   const Options& options_;
   const Multiplier& multiplier_;
+  const OperandType& x_;
+  const OperandType& w_;
+  std::int32_t pad_value_;
   Task& task_;
   std::int64_t depth_;
   std::optional<DType> asked_;

@@ -39,36 +39,32 @@ class Reference final : public Kernel {
   Reference(Task task, int threads) : task_(std::move(task)), threads_(threads) {}
 
   void run(const Arguments& arguments) const override {
-    const Core& core = task_.multiplier.model().core();
-    switch (task_.arithmetic) {
-      case Arithmetic::exact_float:
-        if (task_.x.dtype == DType::f64) return run_floats<double>(arguments, std::multiplies{});
-        return run_floats<float>(arguments, std::multiplies{});
-      case Arithmetic::exact_integer:
-        return run_integers(arguments, std::multiplies<std::int64_t>{});
-      case Arithmetic::approximate_float:
-        return visit_core(core, [&](const auto& function) {
-          run_floats<float>(arguments,
-                            [&](float x, float w) { return float_product(core, function, x, w); });
-        });
-      case Arithmetic::approximate_integer:
-        return visit_core(core, [&](const auto& function) {
-          run_integers(arguments, [&](std::int32_t x, std::int32_t w) {
-            return integer_product(core, function, masked_code(core.format, core.x_bits, x),
-                                   masked_code(core.format, core.w_bits, w));
-          });
-        });
+    const Core& core = task_.multiplier().model().core();
+    if (task_.is_exact()) {
+      if (task_.is_integer()) return run_integers(arguments, std::multiplies<std::int64_t>{});
+      if (task_.has(Feature::float64)) return run_floats<double>(arguments, std::multiplies{});
+      return run_floats<float>(arguments, std::multiplies{});
     }
+    visit_core(core, [&](const auto& function) {
+      if (task_.is_integer()) {
+        run_integers(arguments, [&](std::int32_t x, std::int32_t w) {
+          return integer_product(core, function, x, w);
+        });
+      } else {
+        run_floats<float>(arguments,
+                          [&](float x, float w) { return float_product(core, function, x, w); });
+      }
+    });
   }
 
  private:
   template <class Real, class Multiply>
   void run_floats(const Arguments& arguments, const Multiply& multiply) const {
-    const auto x = [&](std::int64_t at) { return load_as<Real>(arguments.x, task_.x.dtype, at); };
-    const auto w = [&](std::int64_t at) { return load_as<Real>(arguments.w, task_.w.dtype, at); };
+    const auto x = [&](std::int64_t at) { return arguments.x.value<Real>(at); };
+    const auto w = [&](std::int64_t at) { return arguments.w.value<Real>(at); };
     finish_all(arguments, [&](const Pixel& pixel, std::int64_t filter) {
       const Geometry& geometry = task_.geometry;
-      if (task_.precision == Precision::ordered) {
+      if (task_.precision() == Precision::ordered) {
         return sum_window<Real>(geometry, pixel, filter, Real{0}, x, w, multiply);
       }
       // Where the order is free, an oracle should be nearer the true sum than any other solver.
@@ -79,10 +75,10 @@ class Reference final : public Kernel {
 
   template <class Multiply>
   void run_integers(const Arguments& arguments, const Multiply& multiply) const {
-    const auto x = [&](std::int64_t at) { return task_.x.code(arguments.x, at); };
-    const auto w = [&](std::int64_t at) { return task_.w.code(arguments.w, at); };
+    const auto x = [&](std::int64_t at) { return arguments.x.code(at); };
+    const auto w = [&](std::int64_t at) { return arguments.w.code(at); };
     finish_all(arguments, [&](const Pixel& pixel, std::int64_t filter) {
-      return sum_window<std::int64_t>(task_.geometry, pixel, filter, task_.pad_value, x, w,
+      return sum_window<std::int64_t>(task_.geometry, pixel, filter, task_.datapath.x.padding, x, w,
                                       multiply);
     });
   }
@@ -119,6 +115,6 @@ std::unique_ptr<Kernel> build(const Task& task, const DeviceInfo& device,
 
 }  // namespace
 
-const Solver solver{"reference", offer, build};
+const Solver solver{"reference", Features::all(), offer, build};
 
 }  // namespace anymul::reference

@@ -76,12 +76,14 @@ class Backend {
                        const TensorView& out, Activation activation, Stream stream) const = 0;
 
   /// Fills `Epilogue::filter_offset`, as [group][filter].
-  virtual void filter_offsets(const Task& task, const void* w, std::int64_t* offsets,
+  virtual void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,
                               Stream stream) const = 0;
   [[nodiscard]] virtual std::size_t window_sums_scratch_bytes(const Geometry& geometry) const = 0;
   /// Fills `Epilogue::window_sum`, as [group][pixel].
-  virtual void window_sums(const Task& task, const void* x, std::int64_t* sums, std::byte* scratch,
-                           Stream stream) const = 0;
+  virtual void window_sums(const Geometry& geometry, const Source& x, std::int64_t* sums,
+                           std::byte* scratch, Stream stream) const = 0;
+  /// An estimate for a pass that moves `bytes` and computes little. Touches no device.
+  [[nodiscard]] virtual double pass_seconds(const DeviceInfo& device, double bytes) const = 0;
 };
 
 }  // namespace anymul

@@ -14,6 +14,14 @@
 
 namespace anymul {
 
+/// Of workspace, of packed weights, and of each part within them.
+inline constexpr std::size_t kBlockAlignment = 256;
+
+template <class Count>
+constexpr std::size_t block_bytes(Count bytes) {
+  return round_up(static_cast<std::size_t>(bytes), kBlockAlignment);
+}
+
 /// Launch settings. Only their solver knows what they mean; the tuner stores them.
 using Config = std::array<int, 4>;
 
@@ -46,20 +54,24 @@ class Kernel {
   virtual ~Kernel() = default;
 
   /// Kernels with the same format pack the same weights to the same bytes. The plan adds the
-  /// multiplier, the weights' type and quantisation, and their geometry.
+  /// datapath and the weights' geometry.
   [[nodiscard]] virtual std::string weight_format() const { return {}; }
   /// Called only if the candidate has `packed_weight_bytes`.
-  virtual void pack_weights(const void* /*w*/, std::byte* /*packed*/, Stream /*stream*/) const {}
+  virtual void pack_weights(const Source& /*w*/, std::byte* /*packed*/, Stream /*stream*/) const {}
   virtual void run(const Arguments& arguments) const = 0;
 };
 
 struct Solver {
   std::string_view name;
+  /// It is never asked about a task with any other feature.
+  Features supports;
   /// Touches no device.
   Offer (*offer)(const Task& task, const DeviceInfo& device);
   /// May upload the multiplier's tables.
   std::unique_ptr<Kernel> (*build)(const Task& task, const DeviceInfo& device,
                                    const Config& config);
+  /// The settings by name, for people. Null if there are none.
+  std::string (*describe)(const Config& config) = nullptr;
 };
 
 }  // namespace anymul

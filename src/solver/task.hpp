@@ -5,34 +5,31 @@
 #include <limits>
 
 #include "anymul/device.hpp"
-#include "anymul/options.hpp"
+#include "arithmetic/datapath.hpp"
 #include "arithmetic/epilogue.hpp"
-#include "arithmetic/operand.hpp"
 #include "core/geometry.hpp"
 #include "multiplier/terms.hpp"
 
 namespace anymul {
 
-enum class Arithmetic : std::uint8_t {
-  exact_float,
-  exact_integer,  ///< on bytes, each operand signed or not
-  approximate_float,
-  approximate_integer,
+/// The addresses and scalars of one call. Packed weights and workspace are 256-byte aligned.
+struct Arguments {
+  Source x;
+  Source w;
+  const std::byte* packed_w = nullptr;  ///< what `Kernel::pack_weights` wrote
+  Epilogue epilogue;
+  std::byte* workspace = nullptr;
+  Stream stream;
 };
 
 /// A valid problem as solvers see it. No axis is empty, but for the channels, and those only for
 /// `Backend::solver_of_empty_sums`.
 struct Task {
   Geometry geometry;
-  OperandType x;
-  OperandType w;
+  Datapath datapath;
   int x_alignment = 16;
   int w_alignment = 16;
-  std::int32_t pad_value = 0;  ///< a code, not yet masked
-  Multiplier multiplier;
-  Arithmetic arithmetic = Arithmetic::exact_float;
-  Precision precision = Precision::strict;
-  Epilogue epilogue;  ///< without addresses
+  Epilogue epilogue;  ///< without addresses and scalars
 
   /// Integer operands whose masked codes, the padding too, are told apart by their low byte.
   bool byte_codes = false;
@@ -43,25 +40,25 @@ struct Task {
   /// Solvers that can work in pieces keep their workspace below this.
   std::size_t workspace_limit = std::numeric_limits<std::size_t>::max();
 
-  [[nodiscard]] bool is_integer() const {
-    return arithmetic == Arithmetic::exact_integer || arithmetic == Arithmetic::approximate_integer;
-  }
+  /// All that a solver must support to be asked.
+  [[nodiscard]] Features features() const;
+  [[nodiscard]] bool has(Feature feature) const { return features().has(feature); }
+  [[nodiscard]] bool is_integer() const { return datapath.is_integer(); }
+  [[nodiscard]] bool is_exact() const { return datapath.is_exact(); }
+  [[nodiscard]] const Multiplier& multiplier() const { return datapath.options.multiplier; }
+  [[nodiscard]] Precision precision() const { return datapath.options.precision; }
   [[nodiscard]] double products() const {
     return static_cast<double>(geometry.groups() * geometry.filters) *
            static_cast<double>(geometry.pixels()) * static_cast<double>(geometry.depth());
   }
   /// Of the multiplier, or of the exact product. Null without `byte_codes`, or if there are none.
   [[nodiscard]] const ByteTerms* byte_terms() const;
-};
 
-/// The addresses of one call. Packed weights and workspace are 256-byte aligned.
-struct Arguments {
-  const void* x = nullptr;
-  const void* w = nullptr;
-  const std::byte* packed_w = nullptr;  ///< what `Kernel::pack_weights` wrote
-  Epilogue epilogue;                    ///< the task's, with addresses
-  std::byte* workspace = nullptr;
-  Stream stream;
+  /// Of a call on these tensors. The first form leaves out the epilogue's inputs.
+  [[nodiscard]] Arguments arguments(const void* x, const void* w, void* out,
+                                    const Scalars& scalars = {}) const;
+  [[nodiscard]] Arguments arguments(const Operands& operands, void* out,
+                                    const Scalars& scalars) const;
 };
 
 }  // namespace anymul

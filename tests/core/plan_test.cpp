@@ -19,20 +19,21 @@ const Problem& some_problem() {
 }
 
 constexpr Solver kInvented[]{
-    {"slow", [](const Task&, const DeviceInfo&) { return Offer{{{.seconds = 9}}}; }},
-    {"new",
+    {"slow", Features::all(),
+     [](const Task&, const DeviceInfo&) { return Offer{{{.seconds = 9}}}; }},
+    {"new", Features::all(),
      [](const Task&, const DeviceInfo& device) {
        return device.compute_capability >= 90 ? Offer{{{.seconds = 1}}} : decline("too old");
      }},
-    {"hungry",
+    {"hungry", Features::all(),
      [](const Task&, const DeviceInfo&) {
        return Offer{{{.seconds = 2, .workspace_bytes = 1 << 20}}};
      }},
-    {"rough",
+    {"rough", Features::all(),
      [](const Task&, const DeviceInfo&) {
        return Offer{{{.seconds = 0.1}}, {}, true};
      }},
-    {"pieces", [](const Task& task, const DeviceInfo&) {
+    {"pieces", Features::all(), [](const Task& task, const DeviceInfo&) {
        return Offer{
            {{.seconds = 3, .workspace_bytes = task.workspace_limit, .packed_weight_bytes = 5000}}};
      }}};

@@ -7,8 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "arithmetic/operand.hpp"
-#include "arithmetic/quantizer.hpp"
 #include "cuda/cuda_core/shared/truncation.hpp"
 #include "support/check.hpp"
 #include "support/kinds.hpp"
@@ -46,22 +44,6 @@ TEST(DroppedFactors, GiveWhatTheTruncatedCoreDrops) {
     const gpu::DroppedFactors w = gpu::dropped_w_factors(b);
     ASSERT_EQ(std::uint64_t{a} * b - std::inner_product(x.begin(), x.end(), w.begin(), 0),
               (TruncCore{24, gpu::kDroppedColumns}(a, b)));
-  }
-}
-
-TEST(Quantizer, AgreesWithTheDefinitionAroundEveryTie) {
-  std::mt19937 engine(1);
-  for (int trial = 0; trial < 600; ++trial) {
-    const auto scale =
-        bit_cast<float>(static_cast<std::uint32_t>((1 + trial % 254) << 23 | engine() >> 9));
-    const Quantization to{scale, trial % 100, -128, 127};
-    std::vector<float> values{0, NAN, INFINITY, -INFINITY, 1e-44F, 3e38F};
-    for (int code = -240; code < 140; ++code) {
-      const float tie = (static_cast<float>(code) + 0.5F) * scale;
-      values.insert(values.end(), {tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
-    }
-    const gpu::Quantizer quantizer(to);
-    for (const float value : values) ASSERT_EQ(quantizer(value), quantize(value, to)) << value;
   }
 }
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 import anymul
-from anymul._plans import cached_plan
+from anymul import _core
 
 TRUNC = "trunc:frac=8,cut=4"
 
@@ -74,9 +74,22 @@ def test_tensors_without_dense_memory_are_refused(make):
 def test_a_repeated_call_reuses_its_plan(device):
     x = small(3, 3, device=device)
     anymul.matmul(x, x, multiplier=TRUNC)
-    misses = cached_plan.cache_info().misses
+    misses = _core.plans_made()
     anymul.matmul(x + 1, x + 2, multiplier=TRUNC)
-    assert cached_plan.cache_info().misses == misses
+    assert _core.plans_made() == misses
+
+
+def test_a_thousand_scales_make_one_plan(device):
+    x, w = (
+        torch.full((1, 3), 1000.0, device=device),
+        torch.ones(3, 1, dtype=torch.int8, device=device),
+    )
+    _core.forget_plans()
+    before = _core.plans_made()
+    for scale in range(10, 1010):
+        y = anymul.matmul(x, w, alpha=scale, quantize_x=anymul.Quantization(scale))
+        assert y.item() == 3 * scale * round(1000 / scale)
+    assert _core.plans_made() == before + 1
 
 
 @pytest.mark.gpu
@@ -111,7 +124,7 @@ def test_a_graph_replays_after_larger_calls_and_without_the_plan_cache(prepared)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         y = anymul.conv2d(x, weights, multiplier=TRUNC)
-    cached_plan.cache_clear()
+    _core.forget_plans()
     anymul.conv2d(torch.randn(64, 32, 56, 56, device="cuda"), weights, multiplier=TRUNC)
     torch.cuda.empty_cache()
     x.normal_()

@@ -8,6 +8,7 @@
 
 #include "core/layout.hpp"
 #include "problem/details.hpp"
+#include "support/quantize.hpp"
 
 namespace anymul::test {
 namespace {
@@ -139,11 +140,10 @@ Oracle::Oracle(const Case& test, const Problem& problem)
   }
   expected_ = run_reference(false);
   const Task& task = problem.details().task;
-  const bool exact_sums =
-      task.arithmetic == Arithmetic::exact_float
-          ? test.values == Values::small_integers && task.precision != Precision::fast
-          : task.geometry.depth() == 1;
-  const bool exact = task.is_integer() || task.precision == Precision::ordered ||
+  const bool exact_sums = task.has(Feature::exact_floats) ? test.values == Values::small_integers &&
+                                                                task.precision() != Precision::fast
+                                                          : task.geometry.depth() == 1;
+  const bool exact = task.is_integer() || task.precision() == Precision::ordered ||
                      (exact_sums && task.epilogue.is_plain());
   if (!exact) magnitudes_ = run_reference(true);
 }
@@ -197,15 +197,16 @@ struct Oracle::Tolerance {
 
 Oracle::Tolerance Oracle::tolerance(std::string_view solver) const {
   const Task& task = problem_.details().task;
-  const DType type = task.x.dtype;
+  const DType type = task.datapath.x.dtype;
   const bool doubles = type == DType::f64 && !task.is_integer();
   Tolerance result;
-  if (task.epilogue.activation > Activation::relu) {
+  if (task.has(Feature::smooth_activation)) {
     result.absolute = result.of_value = doubles ? 1e-14 : 1e-6;
   }
 
   const bool winograd = solver.starts_with("winograd");
-  const bool tf32 = type == DType::f32 && task.precision >= Precision::tf32;
+  const bool tf32 = type == DType::f32 &&
+                    (task.precision() == Precision::tf32 || task.precision() == Precision::fast);
   const auto depth = static_cast<double>(task.geometry.depth());
   if (winograd) {
     // Its error in one output follows the largest values nearby, not that output's own products.
@@ -222,7 +223,7 @@ Oracle::Tolerance Oracle::tolerance(std::string_view solver) const {
       (doubles ? 2 * depth + 8 : depth + 10) + (task.epilogue.is_plain() ? 0 : 8);
   constexpr double kSteepestActivation = 1.13;
   result.of_magnitude = (roundings * (doubles ? 0x1p-53 : 0x1p-24) + (tf32 ? 0x1p-9 : 0)) *
-                        (task.epilogue.activation > Activation::relu ? kSteepestActivation : 1);
+                        (task.has(Feature::smooth_activation) ? kSteepestActivation : 1);
   result.absolute += roundings * (doubles ? 0x1p-1074 : 0x1p-149);
   return result;
 }

@@ -27,7 +27,7 @@ std::unique_ptr<Method> make_exact_floats(const Task& task, InputStride input_st
   const DotKernel& singles = input_stride ? kernels.f32_by_lane : kernels.f32;
   const DotKernel& doubles = input_stride ? kernels.f64_by_lane : kernels.f64;
   return std::make_unique<ExactFloats>(task, input_stride,
-                                       task.x.dtype == DType::f64 ? doubles : singles);
+                                       task.datapath.x.dtype == DType::f64 ? doubles : singles);
 }
 
 }  // namespace anymul::cpu

@@ -1,5 +1,6 @@
 // An integer multiplier too wide for bytes, as one convolution for each term of its closed form.
 // They run in fp64, where one chunk's sums are exact.
+#include <algorithm>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -18,7 +19,7 @@ class LiftedCodes final : public DotMethod {
   LiftedCodes(const Task& task, std::vector<ClosedFormTerm> terms, const DotKernel& kernel)
       : DotMethod(task, {}, kernel, std::ssize(terms)),
         terms_(std::move(terms)),
-        core_(task.multiplier.model().core()),
+        core_(task.multiplier().model().core()),
         kernel_(kernel) {
     constexpr double kCyclesPerFactor = 7;
     recipe_.weight_format = "closed form";
@@ -31,10 +32,12 @@ class LiftedCodes final : public DotMethod {
 
   [[nodiscard]] bool is_exact() const {
     // No built-in has a term beyond twice the exact product's range.
-    const long double largest =
-        core_.kind == CoreKind::terms
-            ? bound_of_sum(unpack_terms(core_))
-            : std::ldexp(static_cast<double>(terms_.size()), core_.x_bits + core_.w_bits + 1);
+    constexpr int kWidestExactProduct = 32;
+    const int bits =
+        core_.format == OperandFormat::native ? kWidestExactProduct : core_.x_bits + core_.w_bits;
+    const long double largest = core_.kind == CoreKind::terms
+                                    ? bound_of_sum(unpack_terms(core_))
+                                    : std::ldexp(static_cast<double>(terms_.size()), bits + 1);
     return largest * recipe_.panels.chunk_channels * recipe_.panels.taps < 0x1p53;
   }
 
@@ -62,6 +65,10 @@ class LiftedCodes final : public DotMethod {
 
  private:
   void lift(const Factor& factor, int bits, const void* from, void* to, Index count) const {
+    if (core_.format == OperandFormat::native) {
+      std::copy_n(static_cast<const std::int32_t*>(from), count, static_cast<double*>(to));
+      return;
+    }
     const bool sign_magnitude = core_.format == OperandFormat::sign_magnitude;
     for (Index i = 0; i < count; ++i) {
       const std::int32_t code = static_cast<const std::int32_t*>(from)[i];
@@ -83,7 +90,9 @@ class LiftedCodes final : public DotMethod {
 }  // namespace
 
 std::unique_ptr<Method> make_lifted_codes(const Task& task) {
-  auto terms = closed_form_terms(task.multiplier.model().core());
+  // The exact product is one term, whose factors are the codes.
+  auto terms = task.is_exact() ? std::vector<ClosedFormTerm>(1)
+                               : closed_form_terms(task.multiplier().model().core());
   if (!terms) return nullptr;
   auto method = std::make_unique<LiftedCodes>(task, std::move(*terms), dot_kernels().f64);
   if (!method->is_exact()) return nullptr;

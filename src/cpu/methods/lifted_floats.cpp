@@ -26,7 +26,7 @@ class LiftedFloats final : public DotMethod {
                const DotKernel& kernel)
       : DotMethod(task, input_stride, kernel, std::ssize(terms.terms)),
         terms_(terms.terms),
-        index_bits_(task.multiplier.x_bits() - 1),
+        index_bits_(task.multiplier().x_bits() - 1),
         unsafe_(task, input_stride),
         kernel_(kernel),
         lifting_(lifting_kernels()),
@@ -84,7 +84,7 @@ class LiftedFloats final : public DotMethod {
 
 std::unique_ptr<Method> make_lifted_floats(const Task& task, InputStride input_stride) {
   constexpr int kBf16Bits = 8;
-  const FloatTerms& terms = *task.multiplier.model().float_terms();
+  const FloatTerms& terms = *task.multiplier().model().float_terms();
   const DotKernels kernels = dot_kernels();
   if (input_stride)
     return std::make_unique<LiftedFloats>(task, input_stride, terms, kernels.f32_by_lane);

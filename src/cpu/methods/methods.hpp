@@ -11,7 +11,7 @@ namespace anymul::cpu {
 std::unique_ptr<Method> make_exact_floats(const Task& task, InputStride input_stride = {});
 /// For a task with `byte_terms`.
 std::unique_ptr<Method> make_lifted_bytes(const Task& task);
-/// For approximate integers of any width. Null without a closed form whose sums are exact in fp64.
+/// For integers of any width. Null without a closed form whose sums are exact in fp64.
 std::unique_ptr<Method> make_lifted_codes(const Task& task);
 /// For a multiplier with `float_terms`.
 std::unique_ptr<Method> make_lifted_floats(const Task& task, InputStride input_stride = {});

@@ -9,7 +9,7 @@ class PerProduct final : public Method {
   PerProduct(const Task& task, InputStride input_stride)
       : Method(task, input_stride),
         function_(task),
-        ordered_(task.precision == Precision::ordered) {
+        ordered_(task.precision() == Precision::ordered) {
     constexpr Index kChunkDepth = 256;
     Panels& panels = recipe_.panels;
     limit_chunks(kChunkDepth / panels.taps);
@@ -19,7 +19,7 @@ class PerProduct final : public Method {
                                                              : chunk_fits_int32(task, panels);
       recipe_.sum = fits ? DType::i32 : DType::i64;
     } else {
-      recipe_.element = recipe_.sum = task.x.dtype == DType::f64 ? DType::f64 : DType::f32;
+      recipe_.element = recipe_.sum = task.datapath.x.dtype == DType::f64 ? DType::f64 : DType::f32;
     }
     kernel_ = function_.kernel(recipe_.sum);
     panels.word = recipe_.element;

@@ -13,13 +13,9 @@ constexpr int kWidestTruncCode = 16;
 /// Float cores up to this width are tabulated: the part with leading ones fits the second cache.
 constexpr int kWidestTabulatedFrac = 9;
 
-bool is_approximate(const Task& task) { return task.multiplier.format() != OperandFormat::native; }
-
 ProductKind kind_of(const Task& task) {
-  if (!is_approximate(task)) {
-    return !task.is_integer() || task.byte_codes ? ProductKind::exact : ProductKind::any;
-  }
-  const Core& core = task.multiplier.model().core();
+  if (task.is_exact()) return ProductKind::exact;
+  const Core& core = task.multiplier().model().core();
   if (core.kind == CoreKind::trunc && (!task.is_integer() || core.x_bits <= kWidestTruncCode)) {
     return ProductKind::trunc;
   }
@@ -30,15 +26,15 @@ ProductKind kind_of(const Task& task) {
 
 /// The task's core, or one with the same products that suits the kernels better.
 Core core_of(const Task& task, ProductKind kind) {
-  if (!is_approximate(task)) return {};
-  Core core = task.multiplier.model().core();
+  if (task.is_exact()) return {};
+  Core core = task.multiplier().model().core();
   if (kind == ProductKind::table && task.byte_codes) {
     return {CoreKind::table,
             OperandFormat::unsigned_int,
             8,
             8,
             {},
-            task.multiplier.model().byte_table().data()};
+            task.multiplier().model().byte_table().data()};
   }
   if (!task.is_integer() && (kind == ProductKind::trunc || kind == ProductKind::mitchell) &&
       core.x_bits > kSignificandBits) {

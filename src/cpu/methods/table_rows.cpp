@@ -21,7 +21,7 @@ class TableRows : public Method {
   TableRows(const Task& task, InputStride input_stride)
       : Method(task, input_stride),
         kernels_(lookup_kernels()),
-        table_(task.multiplier.model().byte_table()) {
+        table_(task.multiplier().model().byte_table()) {
     constexpr Index kChunkDepth = 256;
     Panels& panels = recipe_.panels;
     panels.word = DType::u8;
@@ -116,7 +116,7 @@ std::unique_ptr<Method> make_permuted_rows(const Task& task, InputStride input_s
   const LookupKernels kernels = lookup_kernels();
   const PermuteKernel kernel = by_quarters ? kernels.permute_quarters : kernels.permute_halves;
   if (kernel.run == nullptr) return nullptr;
-  const auto [lowest, highest] = std::ranges::minmax(task.multiplier.model().byte_table());
+  const auto [lowest, highest] = std::ranges::minmax(task.multiplier().model().byte_table());
   if (std::int64_t{highest} - lowest > 0xffff) return nullptr;
   return std::make_unique<PermutedRows>(task, input_stride, kernel, lowest);
 }

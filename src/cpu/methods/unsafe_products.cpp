@@ -24,13 +24,13 @@ struct UnsafeProducts::Element {
 
 UnsafeProducts::UnsafeProducts(const Task& task, InputStride input_stride)
     : geometry_(task.geometry),
-      w_reader_(task.w, DType::f32),
+      w_reader_(task.datapath.w, DType::f32),
       input_per_filter_(input_stride.has_value()),
       function_(task),
       kernel_(function_.kernel(DType::f32)),
       lifting_(lifting_kernels()),
       // The last bit of a term must be a normal number.
-      x_bounds_{task.multiplier.x_bits() + task.multiplier.w_bits() - 1 - kLowestWExponent,
+      x_bounds_{task.multiplier().x_bits() + task.multiplier().w_bits() - 1 - kLowestWExponent,
                 kExponentBias + kHighestExponent},
       w_bounds_{kExponentBias + kLowestWExponent, kExponentBias + kHighestExponent} {}
 

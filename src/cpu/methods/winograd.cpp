@@ -25,13 +25,13 @@ void WinogradSteps::transform_input(const Tile& tile, const Patch& patch, float*
   }
 }
 
-void WinogradSteps::transform_filters(const Task& task, const void* w, const Panel& panel, float* u,
-                                      Strides strides, bool padded) const {
+void WinogradSteps::transform_filters(const Task& task, const Source& w, const Panel& panel,
+                                      float* u, Strides strides, bool padded) const {
   const auto& [group, channels, filters] = panel;
   constexpr Index kPieceChannels = 8;
   constexpr Index kPitch = 64;
   const FilterStrides& steps = task.geometry.w;
-  const Reader reader(task.w, DType::f32);
+  const Reader reader(task.datapath.w, DType::f32);
   float taps[kTaps * kTaps][kPieceChannels][kPitch] = {};
   for (Index channel = 0; channel < channels.count; channel += kPieceChannels) {
     const Index count = std::min(kPieceChannels, channels.count - channel);
@@ -98,7 +98,7 @@ class Winograd final : public Method {
     return (recipe_.panels.taps * planes + rows) * bytes_of(DType::f32);
   }
 
-  void pack(const Task& task, const void* w, const Panel& panel, std::byte* packed,
+  void pack(const Task& task, const Source& w, const Panel& panel, std::byte* packed,
             Panels::Place place) const override {
     const Index width = round_up(panel.filters.count, kernel_.lanes);
     steps_.transform_filters(task, w, panel, reinterpret_cast<float*>(packed + place.words),

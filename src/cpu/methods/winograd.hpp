@@ -21,7 +21,7 @@ class WinogradSteps {
   void transform_input(const Tile& tile, const Patch& patch, float* v, Strides strides) const;
   /// Writes `u[point * strides.row + channel * strides.column + filter]`, for at most 64 filters.
   /// Where that leaves room after them, `padded` fills it with zeros.
-  void transform_filters(const Task& task, const void* w, const Panel& panel, float* u,
+  void transform_filters(const Task& task, const Source& w, const Panel& panel, float* u,
                          Strides strides, bool padded) const;
   /// Adds to the sums of `filters`, which are counted within the tile.
   void transform_output(const Tile& tile, const float* m, Strides strides, Range filters,

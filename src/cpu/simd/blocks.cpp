@@ -169,23 +169,9 @@ void convert(const void* from, DType from_type, void* to, DType to_type, Index c
   }
 }
 
-void quantize(const float* from, const Quantization& quantization, std::int32_t* to, Index count) {
-  Index i = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const Full<float> d;
-  const Full<std::int32_t> codes;
-  const auto scale = hn::Set(d, quantization.scale);
-  const auto zero_point = hn::Set(d, static_cast<float>(quantization.zero_point));
-  const auto lowest = hn::Set(d, static_cast<float>(quantization.min));
-  const auto highest = hn::Set(d, static_cast<float>(quantization.max));
-  for (; count >= kLanes<float> && i < count; i += kLanes<float>) {
-    i = std::min(i, count - kLanes<float>);
-    const auto code = hn::Round(hn::LoadU(d, from + i) / scale) + zero_point;
-    const auto clamped = hn::Min(hn::IfThenElse(code > lowest, code, lowest), highest);
-    hn::StoreU(hn::ConvertTo(codes, clamped), codes, to + i);
-  }
-#endif
-  for (; i < count; ++i) to[i] = anymul::quantize(from[i], quantization);
+void quantize(const float* HWY_RESTRICT from, Quantizer quantizer, std::int32_t* HWY_RESTRICT to,
+              Index count) {
+  for (Index i = 0; i < count; ++i) to[i] = quantizer(from[i]);
 }
 
 template <OperandFormat Format>

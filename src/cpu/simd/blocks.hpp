@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "anymul/options.hpp"
+#include "arithmetic/quantizer.hpp"
 
 namespace anymul::cpu {
 
@@ -37,8 +37,7 @@ struct BlockKernels {
                Extent extent);
   /// Converts adjacent elements as `load_as` and `store_as` do.
   void (*convert)(const void* from, DType from_type, void* to, DType to_type, Index count);
-  void (*quantize)(const float* from, const Quantization& quantization, std::int32_t* to,
-                   Index count);
+  void (*quantize)(const float* from, Quantizer quantizer, std::int32_t* to, Index count);
   /// Replaces each code by its `masked_code`.
   void (*mask)(std::int32_t* codes, OperandFormat format, int bits, Index count);
 };

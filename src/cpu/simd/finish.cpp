@@ -36,31 +36,28 @@ HWY_INLINE void fill_row(T* to, Index count, const Function& value_at) {
 template <class Sum>
 class Finisher {
   static constexpr bool kIntegers = std::is_integral_v<Sum>;
-  using Real = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
-  static constexpr DType kReal = std::is_same_v<Real, double> ? DType::f64 : DType::f32;
+  using Real = RealOf<Sum>;
+  static constexpr DType kReal = kDTypeOf<Real>;
 
  public:
   Finisher(const Epilogue& epilogue, const Geometry& geometry, Index group, Range filters)
       : epilogue_(epilogue), geometry_(geometry), blocks_(block_kernels()), filters_(filters) {
-    const auto load = [&]<class T>(const ChannelInput& input, T* to, T absent) {
-      for (Index i = 0; i < filters.count; ++i) {
-        to[i] = input.present ? read<T>(input, geometry, group, filters.first + i) : absent;
-      }
-    };
-    if constexpr (kIntegers) {
-      load(epilogue.filter_offset, offsets_, Index{0});
-      load(epilogue.w_zero_point, zero_points_, Index{0});
-      has_offsets_ = epilogue.filter_offset.present || epilogue.stays_integer();
-      if (epilogue.stays_integer()) {
-        for (Index i = 0; epilogue.bias.present && i < filters.count; ++i) {
-          offsets_[i] += read<Index>(epilogue.bias, geometry, group, filters.first + i);
-        }
-        return;
-      }
+    if (epilogue.is_plain()) {
+      std::ranges::fill(factors_, Real{1});
+      std::ranges::fill(biases_, -Real{0});
+      return;
     }
-    load(epilogue.scale, factors_, Real{1});
-    for (Index i = 0; i < filters.count; ++i) factors_[i] *= static_cast<Real>(epilogue.alpha);
-    load(epilogue.bias, biases_, Real{-0.0});  // Adding -0 changes nothing, not even a zero's sign.
+    for (Index i = 0; i < filters.count; ++i) {
+      const FilterTerms<Sum> terms(epilogue, geometry, [&](const ChannelStrides& strides) {
+        return offset_of(geometry, strides, group, filters.first + i);
+      });
+      factors_[i] = terms.factor;
+      biases_[i] = terms.bias;
+      offsets_[i] = terms.offset;
+      zero_points_[i] = terms.zero_point;
+      per_x_zero_point_[i] = terms.per_x_zero_point;
+      has_offsets_ = has_offsets_ || terms.offset != 0;
+    }
   }
 
   /// For `pixels` pixels from `first` on, each a column's stride after the other.
@@ -75,22 +72,15 @@ class Finisher {
     }
     if constexpr (kIntegers) {
       if (epilogue_.stays_integer()) {
-        const Index lowest = epilogue_.activation == Activation::relu ? 0 : INT64_MIN;
+        const bool rectifies = epilogue_.has(Feature::relu);
         transform(first, sums, strides.row, extent, integers_,
-                  [lowest](auto sum, Index /*filter*/) { return std::max<Index>(sum, lowest); });
+                  [=](Index sum, Index /*filter*/) { return rectifies ? rectified(sum) : sum; });
         return convert_and_store(first, integers_, DType::i64, extent);
       }
     }
-    transform(first, sums, strides.row, extent, values_, [this](auto sum, Index filter) {
-      return factors_[filter] * static_cast<Real>(sum) + biases_[filter];
-    });
-    if (epilogue_.beta != 0) {
-      add(first, {true, epilogue_.out_dtype, epilogue_.out_strides, epilogue_.out},
-          static_cast<Real>(epilogue_.beta), extent);
-    }
-    if (epilogue_.residual.present) add(first, epilogue_.residual, 1, extent);
-    activate_all(pixels * extent.columns);
-    if (epilogue_.quantized) return quantize_and_store(first, extent);
+    scale(first, sums, strides.row, extent);
+    add_and_activate<Real>(epilogue_, epilogue_.activation, Values{*this, first, extent});
+    if (epilogue_.has(Feature::quantized_output)) return quantize_and_store(first, extent);
     convert_and_store(first, values_, kReal, extent);
   }
 
@@ -113,18 +103,22 @@ class Finisher {
               static_cast<const Index*>(input.data) + start(input.strides, pixel);
           if (input.strides.channel == 0) {
             fill_row(to, count, [&, window = *windows](Index i) {
-              return function(sums[i] + offsets_[i] - zero_points_[i] * window, i);
+              return function(without_zero_points(sums[i], offsets_[i], zero_points_[i], window),
+                              i);
             });
           } else {
             for (Index i = 0; i < count; ++i) {
-              to[i] = function(
-                  sums[i] + offsets_[i] - zero_points_[i] * windows[i * input.strides.channel], i);
+              to[i] = function(without_zero_points(sums[i], offsets_[i], zero_points_[i],
+                                                   windows[i * input.strides.channel]),
+                               i);
             }
           }
           continue;
         }
         if (has_offsets_) {
-          fill_row(to, count, [&](Index i) { return function(sums[i] + offsets_[i], i); });
+          fill_row(to, count, [&](Index i) {
+            return function(without_zero_points(sums[i], offsets_[i], 0, 0), i);
+          });
           continue;
         }
       }
@@ -132,29 +126,53 @@ class Finisher {
     }
   }
 
-  void add(const Pixel& first, const ImageInput& input, Real factor, Extent extent) {
-    alignas(64) Real addends[kBlockSize];
-    Reader({input.dtype}, kReal)
-        .read(input.data, start(input.strides, first),
-              {input.strides.column, input.strides.channel}, extent, addends, extent.columns);
-    for (Index i = 0; i < extent.rows * extent.columns; ++i) values_[i] += factor * addends[i];
-  }
-
-  void activate_all(Index count) {
-    const Activation activation = epilogue_.activation;
-    if (activation == Activation::relu) {
-      for (Index i = 0; i < count; ++i) values_[i] = activate(Activation::relu, values_[i]);
-    } else if (activation != Activation::none) {
-      for (Index i = 0; i < count; ++i) values_[i] = activate(activation, values_[i]);
+  /// Fills `values_`.
+  void scale(Pixel pixel, const Sum* sums, Index pitch, Extent extent) {
+    if (!epilogue_.has(Feature::pixel_terms)) {
+      return transform(pixel, sums, pitch, extent, values_, [this](auto sum, Index filter) {
+        return scaled(static_cast<Real>(sum), factors_[filter], biases_[filter]);
+      });
+    }
+    for (Index row = 0; row < extent.rows; ++row, ++pixel.column) {
+      const auto terms = PixelTerms::of(
+          epilogue_, [&](const ImageStrides& strides) { return start(strides, pixel); });
+      transform(pixel, sums + row * pitch, pitch, {1, extent.columns},
+                values_ + row * extent.columns, [&](auto sum, Index filter) {
+                  return scaled(terms.applied(sum, per_x_zero_point_[filter]), factors_[filter],
+                                biases_[filter]);
+                });
     }
   }
+
+  /// `values_`, as `add_and_activate` takes them.
+  struct Values {
+    Finisher& owner;
+    const Pixel& first;
+    Extent extent;
+
+    template <class Function>
+    void combine(Addend addend, const Function& function) const {
+      const ImageInput input = owner.epilogue_.input(addend);
+      alignas(64) Real addends[kBlockSize];
+      Reader({input.dtype}, kReal)
+          .read({input.data}, owner.start(input.strides, first),
+                {input.strides.column, input.strides.channel}, extent, addends, extent.columns);
+      const Index count = extent.rows * extent.columns;
+      for (Index i = 0; i < count; ++i) owner.values_[i] = function(owner.values_[i], addends[i]);
+    }
+    template <class Function>
+    void map(const Function& function) const {
+      const Index count = extent.rows * extent.columns;
+      for (Index i = 0; i < count; ++i) owner.values_[i] = function(owner.values_[i]);
+    }
+  };
 
   void quantize_and_store(const Pixel& first, Extent extent) {
     const Index count = extent.rows * extent.columns;
     alignas(64) float singles[kBlockSize];
     alignas(64) std::int32_t codes[kBlockSize];
     blocks_.convert(values_, kReal, singles, DType::f32, count);
-    blocks_.quantize(singles, epilogue_.quantization, codes, count);
+    blocks_.quantize(singles, epilogue_.quantizer, codes, count);
     convert_and_store(first, codes, DType::i32, extent);
   }
 
@@ -183,6 +201,7 @@ class Finisher {
   alignas(64) Real biases_[kBlockFilters] = {};
   alignas(64) Index offsets_[kBlockFilters] = {};
   alignas(64) Index zero_points_[kBlockFilters] = {};
+  alignas(64) Index per_x_zero_point_[kBlockFilters] = {};
   alignas(64) Sum transposed_[kBlockSize + kPiece];
   alignas(64) Index integers_[kBlockSize + kPiece];
   alignas(64) Real values_[kBlockSize + kPiece];
@@ -193,10 +212,13 @@ Index line_length(const Epilogue& epilogue, const Tile& tile) {
   Index length = tile.columns.count;
   for (const auto& [outer, count] : {std::pair(&ImageStrides::row, tile.rows.count),
                                      std::pair(&ImageStrides::image, tile.images.count)}) {
-    for (const ImageStrides* strides :
-         {&epilogue.out_strides, &epilogue.residual.strides, &epilogue.window_sum.strides}) {
-      if (count > 1 && strides->*outer != strides->column * length) return length;
-    }
+    bool is_even = true;
+    for_each_image_strides(
+        [&, outer = outer](const ImageStrides& strides) {
+          is_even = is_even && strides.*outer == strides.column * length;
+        },
+        epilogue);
+    if (count > 1 && !is_even) return length;
     length *= count;
   }
   return length;

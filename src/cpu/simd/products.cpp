@@ -26,6 +26,20 @@ struct ExactProduct {
   HWY_INLINE Vector<Sum> operator()(Vector<Sum> x, Vector<Sum> w) const { return x * w; }
 };
 
+/// Of codes of up to 16 bits. Doubles hold it exactly, and every vector unit multiplies those.
+struct WideExactProduct {
+  using V = hn::Vec<Operands<std::int64_t>>;
+
+  explicit WideExactProduct(const Core& /*core*/) {}
+  HWY_INLINE Vector<std::int64_t> operator()(V x, V w) const {
+    const Full<double> d;
+    const Full<std::int64_t> sums;
+    const auto unit = hn::Set(d, 0x1.8p52);  // Its last place is worth one.
+    const auto shifted = hn::MulAdd(hn::PromoteTo(d, x), hn::PromoteTo(d, w), unit);
+    return hn::BitCast(sums, shifted) - hn::BitCast(sums, unit);
+  }
+};
+
 template <class Sum>
 struct AnyProduct {
   using V = hn::Vec<Operands<Sum>>;
@@ -306,6 +320,8 @@ ProductKernel integer_kernel(ProductKind kind, double trunc_cycles) {
   if (kind == ProductKind::trunc) return kernel<Sum, IntegerProduct<Sum, TruncLanes>>(trunc_cycles);
   if constexpr (sizeof(Sum) == 4) {
     if (kind == ProductKind::exact) return kernel<Sum, ExactProduct<Sum>>(1.5);
+  } else {
+    if (kind == ProductKind::exact) return kernel<Sum, WideExactProduct>(4);
   }
   return kernel<Sum, AnyProduct<Sum>>(kScalarCycles * kLanes<Sum>);
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "arithmetic/epilogue.hpp"
+#include "arithmetic/activation.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/projection.cpp"

@@ -16,7 +16,8 @@
 namespace anymul::cpu {
 namespace {
 
-enum Setting { kVariant, kMostPixels, kMostFilters, kWorkers };
+/// Where each lies in a `Config`.
+enum Setting { kVariant = 0, kMostPixels = 1, kMostFilters = 2, kWorkers = 3 };
 
 constexpr std::size_t kCandidates = 4;
 /// What it costs to bring in the other threads.
@@ -58,7 +59,7 @@ class TiledKernel final : public Kernel {
                        recipe.input_stride.has_value());
   }
 
-  void pack_weights(const void* w, std::byte* packed, Stream /*stream*/) const override {
+  void pack_weights(const Source& w, std::byte* packed, Stream /*stream*/) const override {
     constexpr Index kBytesPerWorker = 1 << 16;
     const Panels& panels = method_->recipe().panels;
     const Index per_chunk = ceil_div(panels.filters, panels.panel_filters);
@@ -76,27 +77,24 @@ class TiledKernel final : public Kernel {
 
   void run(const Arguments& arguments) const override {
     Arguments call = arguments;
-    call.epilogue = with_addresses(arguments.epilogue);
+    call.epilogue = with_own_strides(arguments.epilogue);
     parallel_for(tiling_.tiles(), workers_, [&](Index index, int worker) {
       compute(tiling_.tile(index), call, call.workspace + worker * tiling_.workspace().bytes);
     });
   }
 
  private:
-  /// This kernel's epilogue, whose strides may differ from those of the caller's.
-  [[nodiscard]] Epilogue with_addresses(const Epilogue& given) const {
-    Epilogue epilogue = task_.epilogue;
-    epilogue.out = given.out;
-    epilogue.scale.data = given.scale.data;
-    epilogue.bias.data = given.bias.data;
-    epilogue.residual.data = given.residual.data;
-    epilogue.filter_offset.data = given.filter_offset.data;
-    epilogue.w_zero_point.data = given.w_zero_point.data;
-    epilogue.window_sum.data = given.window_sum.data;
+  /// This kernel may have merged or exchanged the axes that the caller counts in.
+  [[nodiscard]] Epilogue with_own_strides(Epilogue epilogue) const {
+    for_each_image_strides([](ImageStrides& to, const ImageStrides& own) { to = own; }, epilogue,
+                           task_.epilogue);
+    for_each_channel_input(
+        [](ChannelInput& to, const ChannelInput& own) { to.strides = own.strides; }, epilogue,
+        task_.epilogue);
     return epilogue;
   }
 
-  void read_patch(const void* x, const Tile& tile, const Patch& patch, std::byte* to) const {
+  void read_patch(const Source& x, const Tile& tile, const Patch& patch, std::byte* to) const {
     const Geometry& g = task_.geometry;
     const Recipe& recipe = method_->recipe();
     const Index first = g.offset(g.x.group, tile.group) + patch.channels.first * g.x.channel;
@@ -183,7 +181,7 @@ void add_candidates(Offer& offer, const Task& task, const DeviceInfo& device, co
       const Tiling tiling(merged, method, pixels, filters);
       const auto bytes = static_cast<std::size_t>(tiling.workspace().bytes);
       const std::size_t packed_bytes = tiling.step_panels() ? 0 : method.recipe().panels.bytes();
-      const std::size_t taken = task.prepared_weights ? 0 : round_up(packed_bytes, 256);
+      const std::size_t taken = task.prepared_weights ? 0 : block_bytes(packed_bytes);
       const std::size_t room =
           std::min(task.workspace_limit - std::min(task.workspace_limit, taken), kLargestShare);
       if (bytes > room) continue;
@@ -226,6 +224,11 @@ void add_candidates(Offer& offer, const Task& task, const DeviceInfo& device, co
     offer.candidates.push_back(candidate);
   }
   offer.declined.clear();
+}
+
+std::string describe_tiling(const Config& config) {
+  return fmt::format("tile={}x{} threads={}", config[kMostPixels], config[kMostFilters],
+                     config[kWorkers]);
 }
 
 std::unique_ptr<Kernel> make_kernel(const Task& task, std::unique_ptr<Method> method,

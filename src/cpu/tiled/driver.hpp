@@ -15,6 +15,9 @@ namespace anymul::cpu {
 void add_candidates(Offer& offer, const Task& task, const DeviceInfo& device, const Method& method,
                     int variant = 0);
 
+/// The settings after the variant, by name.
+std::string describe_tiling(const Config& config);
+
 std::unique_ptr<Kernel> make_kernel(const Task& task, std::unique_ptr<Method> method,
                                     const Config& config);
 

@@ -49,11 +49,11 @@ void Method::lift_piece(const std::byte* elements, Extent extent, std::byte* pac
   }
 }
 
-void Method::pack(const Task& task, const void* w, const Panel& panel, std::byte* packed,
+void Method::pack(const Task& task, const Source& w, const Panel& panel, std::byte* packed,
                   Panels::Place place) const {
   const Geometry& g = task.geometry;
   const Panels& panels = recipe_.panels;
-  const Reader reader(task.w, recipe_.element, task.multiplier.format(), task.multiplier.w_bits());
+  const Reader reader(task.datapath.w, recipe_.element);
   const Index filters = panel.filters.count;
   const Index width = round_up(filters, panels.lanes);
   const Index words = panels.words(panel.channels.count);
@@ -88,9 +88,10 @@ void Method::pack(const Task& task, const void* w, const Panel& panel, std::byte
 
 bool chunk_fits_int32(const Task& task, const Panels& panels) {
   if (task.sums_fit_int32) return true;
-  const double largest = task.arithmetic == Arithmetic::exact_integer
+  if (task.is_exact() && !task.byte_codes) return false;
+  const double largest = task.is_exact()
                              ? 255.0 * 255.0
-                             : static_cast<double>(task.multiplier.model().largest_product());
+                             : static_cast<double>(task.multiplier().model().largest_product());
   return largest * static_cast<double>(panels.chunk_channels * panels.taps) <=
          std::numeric_limits<std::int32_t>::max();
 }

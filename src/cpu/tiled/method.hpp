@@ -50,7 +50,7 @@ struct Step {
   Tile tile;
   Patch patch;
   Sums sums;
-  const void* w = nullptr;
+  const Source& w;
   const std::byte* packed_w = nullptr;
   Panels::Place place;           ///< of the tile's first filter
   Index next_words = 0;          ///< `place.words` of the step that is likely to follow
@@ -83,7 +83,7 @@ class Method {
   virtual void prepare() {}
   /// Writes `panel` to its place in `packed`, through `lift_weights` and `note` if the recipe lifts
   /// weights.
-  virtual void pack(const Task& task, const void* w, const Panel& panel, std::byte* packed,
+  virtual void pack(const Task& task, const Source& w, const Panel& panel, std::byte* packed,
                     Panels::Place place) const;
   /// Adds the chunk's products to the sums.
   virtual void accumulate(const Step& step) const = 0;

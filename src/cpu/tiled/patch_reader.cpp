@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "multiplier/product.hpp"
-
 namespace anymul::cpu {
 namespace {
 
@@ -21,11 +19,9 @@ Range inside(const Axis& axis, const PatchAxis& patch, Index start) {
 
 PatchReader::PatchReader(const Task& task, DType element)
     : geometry_(task.geometry),
-      reader_(task.x, element, task.multiplier.format(), task.multiplier.x_bits()),
+      reader_(task.datapath.x, element),
       element_(element),
-      pad_code_(task.is_integer() ? masked_code(task.multiplier.format(), task.multiplier.x_bits(),
-                                                task.pad_value)
-                                  : 0) {}
+      pad_code_(task.datapath.x.padding) {}
 
 void PatchReader::pad(std::byte* to, Index elements) const {
   if (elements == 0) return;
@@ -36,7 +32,7 @@ void PatchReader::pad(std::byte* to, Index elements) const {
   }
 }
 
-void PatchReader::read(const void* x, const Tile& tile, const Patch& patch, Index first,
+void PatchReader::read(const Source& x, const Tile& tile, const Patch& patch, Index first,
                        Index stride, Index count, std::byte* to) const {
   const Geometry& g = geometry_;
   const Index pitch = patch.pitch;

@@ -14,7 +14,7 @@ class PatchReader {
 
   /// Fills `to` as `patch` describes, for the tile's first pixel on. The channel at `x[first]`
   /// comes first, and `count` of them follow each other by `stride`.
-  void read(const void* x, const Tile& tile, const Patch& patch, Index first, Index stride,
+  void read(const Source& x, const Tile& tile, const Patch& patch, Index first, Index stride,
             Index count, std::byte* to) const;
 
  private:

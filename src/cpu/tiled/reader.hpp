@@ -9,21 +9,18 @@ namespace anymul::cpu {
 class Reader {
  public:
   /// `element` is f32 or f64 for values, i32 for masked codes, and u8 for their low bytes.
-  Reader(const OperandType& type, DType element, OperandFormat format = OperandFormat::native,
-         int bits = 0);
+  Reader(const OperandType& type, DType element);
 
-  /// Fills `to[row * pitch + column]` from the block whose first element is `data[first]`.
-  void read(const void* data, Index first, Strides strides, Extent extent, void* to,
+  /// Fills `to[row * pitch + column]` from the block whose first element is `operand.data[first]`.
+  void read(const Source& operand, Index first, Strides strides, Extent extent, void* to,
             Index pitch) const;
 
  private:
-  void decode(const void* from, void* to, Index count) const;
+  void decode(const void* from, const Quantizer& quantizer, void* to, Index count) const;
 
   const BlockKernels& blocks_;
   OperandType type_;
   DType element_;
-  OperandFormat format_;
-  int bits_;
   bool verbatim_;
 };
 

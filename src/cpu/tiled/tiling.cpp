@@ -15,13 +15,14 @@ bool is_pointwise(const Axis& axis) {
 
 bool merge_into_columns(Task& task, Index size, Index ImageStrides::*outer) {
   Axis& columns = task.geometry.columns;
-  Epilogue& epilogue = task.epilogue;
-  const auto all_strides = {&task.geometry.x, &epilogue.out_strides, &epilogue.residual.strides,
-                            &epilogue.window_sum.strides};
-  for (ImageStrides* strides : all_strides) {
-    if (columns.output == 1) strides->column = strides->*outer;
-    if (size > 1 && strides->*outer != strides->column * columns.output) return false;
-  }
+  bool is_even = true;
+  const auto merge = [&](ImageStrides& strides) {
+    if (columns.output == 1) strides.column = strides.*outer;
+    is_even = is_even && (size == 1 || strides.*outer == strides.column * columns.output);
+  };
+  merge(task.geometry.x);
+  for_each_image_strides(merge, task.epilogue);
+  if (!is_even) return false;
   columns = {.input = columns.output * size, .output = columns.output * size};
   return true;
 }

@@ -6,7 +6,8 @@
 
 #include "anymul/options.hpp"
 #include "anymul/tensor.hpp"
-#include "solver/task.hpp"
+#include "arithmetic/operand.hpp"
+#include "core/geometry.hpp"
 
 namespace anymul::gpu {
 
@@ -17,13 +18,14 @@ void project(const ConstTensorView& x, const ConstTensorView& y, double a, doubl
 /// Between tensors of one type and shape that the device can address, with any strides.
 void copy_strided(const ConstTensorView& from, const TensorView& to, Stream stream);
 
-/// offsets[group][filter] = minus x's zero point times the sum of the filter's codes.
-void filter_offsets(const Task& task, const void* w, std::int64_t* offsets, Stream stream);
+/// offsets[group][filter] = minus the sum of the filter's codes.
+void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,
+                    Stream stream);
 
 std::size_t window_sums_scratch_bytes(const Geometry& geometry);
 
-/// sums[group][pixel] = the window's sum of x's codes less its zero point, the padding included.
-void window_sums(const Task& task, const void* x, std::int64_t* sums, std::byte* scratch,
+/// sums[group][pixel] = the window's sum of x's codes, the padding included.
+void window_sums(const Geometry& geometry, const Source& x, std::int64_t* sums, std::byte* scratch,
                  Stream stream);
 
 }  // namespace anymul::gpu

@@ -1,5 +1,5 @@
 #include "anymul/tile.cuh"
-#include "arithmetic/epilogue.hpp"
+#include "arithmetic/activation.hpp"
 #include "cuda/elementwise/elementwise.hpp"
 #include "cuda/elementwise/launch.cuh"
 #include "cuda/elementwise/walk.cuh"

@@ -19,8 +19,7 @@ __device__ std::int64_t sum_lanes(std::int64_t value, int lanes) {
 }
 
 /// One warp per filter.
-__global__ void filter_offsets_kernel(Geometry geometry, OperandType type, const void* w,
-                                      std::int64_t x_zero_point, std::int64_t* offsets) {
+__global__ void filter_offsets_kernel(Geometry geometry, Source w, std::int64_t* offsets) {
   const std::int64_t index = flat_index() / 32;
   if (index >= geometry.groups() * geometry.filters) return;
   const std::int64_t group = index / geometry.filters;
@@ -33,12 +32,12 @@ __global__ void filter_offsets_kernel(Geometry geometry, OperandType type, const
     for (std::int64_t column = 0; column < geometry.columns.taps; ++column) {
       const std::int64_t tap = first + row * strides.row + column * strides.column;
       for (std::int64_t channel = threadIdx.x % 32; channel < geometry.channels; channel += 32) {
-        sum += type.code(w, tap + channel * strides.channel);
+        sum += w.code(tap + channel * strides.channel);
       }
     }
   }
   sum = sum_lanes(sum, 32);
-  if (threadIdx.x % 32 == 0) offsets[index] = -x_zero_point * sum;
+  if (threadIdx.x % 32 == 0) offsets[index] = -sum;
 }
 
 ANYMUL_HD std::int64_t input_pixels(const Geometry& geometry) {
@@ -57,14 +56,19 @@ __device__ std::int64_t input_offset(const Geometry& geometry, std::int64_t inde
 
 /// Adds up the codes of a few elements of x. Floats are always quantised.
 template <DType Type>
-struct Codes {
+struct CodeAdder {
   Quantizer quantizer;
-  std::int32_t zero_point;
+  OperandType type;
 
   template <int Count>
   __device__ std::int64_t sum(const void* elements) const {
     std::conditional_t<is_float(Type) || size_of(Type) <= 2, std::int32_t, std::int64_t> total = 0;
-    if constexpr (size_of(Type) == 1 && Count % 4 == 0) {
+    if (!is_float(Type) && type.needs_masking()) {
+#pragma unroll
+      for (int item = 0; item < Count; ++item) {
+        total += type.masked(load_as<std::int32_t>(elements, Type, item));
+      }
+    } else if constexpr (size_of(Type) == 1 && Count % 4 == 0) {
       using Word = std::conditional_t<Type == DType::u8, unsigned, int>;
 #pragma unroll
       for (int word = 0; word < Count / 4; ++word) {
@@ -83,8 +87,8 @@ struct Codes {
 
 /// For adjacent channels: `lanes` neighbouring threads share a pixel and read 16 bytes at a time.
 template <DType Type>
-__global__ void sum_channel_vectors(Geometry geometry, Codes<Type> codes, const void* x, int lanes,
-                                    std::int64_t* sums) {
+__global__ void sum_channel_vectors(Geometry geometry, CodeAdder<Type> codes, const void* x,
+                                    int lanes, std::int64_t* sums) {
   constexpr int kItems = 16 / size_of(Type);
   const std::int64_t pixel = flat_index() >> (__ffs(lanes) - 1);
   const int lane = threadIdx.x & (lanes - 1);
@@ -99,13 +103,13 @@ __global__ void sum_channel_vectors(Geometry geometry, Codes<Type> codes, const 
     }
   }
   sum = sum_lanes(sum, lanes);
-  if (inside && lane == 0) sums[pixel] = sum - geometry.channels * codes.zero_point;
+  if (inside && lane == 0) sums[pixel] = sum;
 }
 
 /// For any strides: neighbouring threads take neighbouring pixels, and a block's rows of threads
 /// share out the channels.
 template <DType Type>
-__global__ void sum_channel_planes(Geometry geometry, Codes<Type> codes, const void* x,
+__global__ void sum_channel_planes(Geometry geometry, CodeAdder<Type> codes, const void* x,
                                    std::int64_t* sums) {
   __shared__ std::int64_t partial[kFlatThreads];
   const std::int64_t pixel = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -129,10 +133,11 @@ __global__ void sum_channel_planes(Geometry geometry, Codes<Type> codes, const v
     for (; left > 0; --left, source += step) sum += codes.template sum<1>(source);
   }
   partial[threadIdx.y * blockDim.x + threadIdx.x] = sum;
+  // The first row of threads adds up the others' parts.
   __syncthreads();
   if (!inside || threadIdx.y != 0) return;
   for (unsigned row = 1; row < blockDim.y; ++row) sum += partial[row * blockDim.x + threadIdx.x];
-  sums[pixel] = sum - geometry.channels * codes.zero_point;
+  sums[pixel] = sum;
 }
 
 /// The taps of one output that are not in the padding.
@@ -191,16 +196,15 @@ int share_among(std::int64_t count, int each, int most) {
 }
 
 template <DType Type>
-void sum_channels(const Task& task, const void* x, std::int64_t* sums, Stream stream) {
-  const Geometry& geometry = task.geometry;
+void sum_channels(const Geometry& geometry, const Source& x, std::int64_t* sums, Stream stream) {
   const std::int64_t pixels = input_pixels(geometry);
-  const Codes<Type> codes{Quantizer(task.x.quantization), task.x.zero_point()};
+  const CodeAdder<Type> codes{x.quantizer, x.type};
   if constexpr (size_of(Type) == 1 || is_float(Type)) {
     constexpr int kItems = 16 / size_of(Type);
-    if (has_channel_vectors(geometry, x, kItems)) {
+    if (has_channel_vectors(geometry, x.data, kItems)) {
       const int lanes = share_among(geometry.channels / kItems, 4, 32);
       sum_channel_vectors<Type><<<flat_blocks(pixels * lanes), kFlatThreads, 0, native(stream)>>>(
-          geometry, codes, x, lanes, sums);
+          geometry, codes, x.data, lanes, sums);
       return;
     }
   }
@@ -208,12 +212,13 @@ void sum_channels(const Task& task, const void* x, std::int64_t* sums, Stream st
   const dim3 block(kFlatThreads / rows, rows);
   sum_channel_planes<Type>
       <<<static_cast<unsigned>(ceil_div(pixels, block.x)), block, 0, native(stream)>>>(
-          geometry, codes, x, sums);
+          geometry, codes, x.data, sums);
 }
 
 template <DType... Types>
-void sum_channels_of_any(const Task& task, const void* x, std::int64_t* sums, Stream stream) {
-  ((task.x.dtype == Types ? sum_channels<Types>(task, x, sums, stream) : void()), ...);
+void sum_channels_of_any(const Geometry& geometry, const Source& x, std::int64_t* sums,
+                         Stream stream) {
+  ((x.type.dtype == Types ? sum_channels<Types>(geometry, x, sums, stream) : void()), ...);
 }
 
 /// Each window is one input pixel, and each input pixel one window.
@@ -226,11 +231,12 @@ bool is_pointwise(const Geometry& geometry) {
 
 }  // namespace
 
-void filter_offsets(const Task& task, const void* w, std::int64_t* offsets, Stream stream) {
-  const std::int64_t filters = task.geometry.groups() * task.geometry.filters;
+void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,
+                    Stream stream) {
+  const std::int64_t filters = geometry.groups() * geometry.filters;
   if (filters == 0) return;
-  filter_offsets_kernel<<<flat_blocks(filters * 32), kFlatThreads, 0, native(stream)>>>(
-      task.geometry, task.w, w, task.x.zero_point(), offsets);
+  filter_offsets_kernel<<<flat_blocks(filters * 32), kFlatThreads, 0, native(stream)>>>(geometry, w,
+                                                                                        offsets);
   check_launch("filter offsets");
 }
 
@@ -238,20 +244,19 @@ std::size_t window_sums_scratch_bytes(const Geometry& geometry) {
   return is_pointwise(geometry) ? 0 : input_pixels(geometry) * sizeof(std::int64_t);
 }
 
-void window_sums(const Task& task, const void* x, std::int64_t* sums, std::byte* scratch,
+void window_sums(const Geometry& geometry, const Source& x, std::int64_t* sums, std::byte* scratch,
                  Stream stream) {
   using enum DType;
-  const Geometry& geometry = task.geometry;
   const std::int64_t windows = geometry.groups() * geometry.pixels();
   if (windows == 0) return;
   auto* channel_sums = is_pointwise(geometry) ? sums : reinterpret_cast<std::int64_t*>(scratch);
   if (input_pixels(geometry) > 0) {
-    sum_channels_of_any<u8, i8, u16, i16, i32, i64, f16, bf16, f32, f64>(task, x, channel_sums,
+    sum_channels_of_any<u8, i8, u16, i16, i32, i64, f16, bf16, f32, f64>(geometry, x, channel_sums,
                                                                          stream);
   }
   if (!is_pointwise(geometry)) {
     sum_taps<<<flat_blocks(windows), kFlatThreads, 0, native(stream)>>>(
-        geometry, channel_sums, geometry.channels * (task.pad_value - task.x.zero_point()), sums);
+        geometry, channel_sums, geometry.channels * x.type.padding, sums);
   }
   check_launch("window sums");
 }

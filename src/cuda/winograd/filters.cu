@@ -33,8 +33,8 @@ void winograd_filters(const Task& task, const winograd::Tiling& tiling, std::int
                       std::int64_t depth, const void* w, float* u, Stream stream) {
   const std::int64_t plane = depth * task.geometry.filters;
   const auto kernel = tiling.side == 4 ? transform_filters<4> : transform_filters<2>;
-  kernel<<<flat_blocks(plane), kFlatThreads, 0, native(stream)>>>(task.geometry, group,
-                                                                  task.w.dtype, w, plane, u);
+  kernel<<<flat_blocks(plane), kFlatThreads, 0, native(stream)>>>(
+      task.geometry, group, task.datapath.w.dtype, w, plane, u);
   check_launch("Winograd filter transform");
 }
 

@@ -81,6 +81,7 @@ __global__ void __launch_bounds__(kBlockThreads)
       staged[point][tile][channel] = values[point / kSpan<Side>][point % kSpan<Side>];
     }
   }
+  // Threads now take other points, in the order of memory.
   __syncthreads();
 
   tile = threadIdx.x / kBlockChannels;
@@ -121,7 +122,7 @@ void winograd_input(const Task& task, const winograd::Tiling& tiling, const Wino
     const T* group = static_cast<const T*>(x) + geometry.offset(geometry.x.group, piece.group);
     (tiling.side == 4 ? start<4, T> : start<2, T>)(geometry, {tiling, piece}, group, v, stream);
   };
-  switch (task.x.dtype) {
+  switch (task.datapath.x.dtype) {
     case DType::f16:
       return run(__half{});
     case DType::bf16:

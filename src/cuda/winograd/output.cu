@@ -6,70 +6,66 @@
 namespace anymul::gpu {
 namespace {
 
-/// Reads the first `rows` of a column. Rows past them repeat the last, so no load is conditional.
+/// The outputs from `top` downwards, which share their filter and each decision of the epilogue.
 template <int Side>
-__device__ void load_column(const void* data, DType type, std::int64_t first, std::int64_t step,
-                            int rows, float (&values)[Side]) {
-  const auto load = [&](DType fixed) {
-#pragma unroll
-    for (int row = 0; row < Side; ++row) {
-      values[row] = load_as<float>(data, fixed, first + min(row, rows - 1) * step);
-    }
-  };
-  type == DType::f32 ? load(DType::f32) : load(type);
-}
+struct Column {
+  const Epilogue& epilogue;
+  Pixel top;
+  int filter;
+  int rows;  ///< that exist
+  float values[Side];
 
-/// `finish` for the outputs from `top` downwards, which share their filter and each decision.
-template <int Side>
-__device__ void finish_column(const Epilogue& epilogue, const Geometry& geometry, const Pixel& top,
-                              int filter, float (&values)[Side]) {
-  const int rows = static_cast<int>(geometry.rows.output - top.row);
-  const auto offset = [&](const ImageStrides& strides) {
+  __device__ std::int64_t offset(const ImageStrides& strides) const {
     return top.image * strides.image + top.row * strides.row + top.column * strides.column +
            filter * strides.channel;
-  };
-  const auto channel_value = [&](const ChannelInput& input) {
-    return load_as<float>(input.data, input.dtype, filter * input.strides.channel);
-  };
-  const std::int64_t first = offset(epilogue.out_strides);
-  const std::int64_t step = epilogue.out_strides.row;
+  }
 
-  auto factor = static_cast<float>(epilogue.alpha);
-  if (epilogue.scale.present) factor = rounded_product(factor, channel_value(epilogue.scale));
-  for (float& value : values) value = rounded_product(factor, value);
-  if (epilogue.bias.present) {
-    const float bias = channel_value(epilogue.bias);
-    for (float& value : values) value += bias;
-  }
-  float others[Side];
-  if (epilogue.beta != 0) {
-    load_column(epilogue.out, epilogue.out_dtype, first, step, rows, others);
-    for (int row = 0; row < Side; ++row) {
-      values[row] += rounded_product(static_cast<float>(epilogue.beta), others[row]);
-    }
-  }
-  if (const ImageInput& residual = epilogue.residual; residual.present) {
-    load_column(residual.data, residual.dtype, offset(residual.strides), residual.strides.row, rows,
-                others);
-    for (int row = 0; row < Side; ++row) values[row] += others[row];
-  }
-  if (epilogue.activation == Activation::relu) {
-    for (float& value : values) value = activate(Activation::relu, value);
-  } else if (epilogue.activation != Activation::none) {
-    for (float& value : values) value = activate(epilogue.activation, value);
-  }
-  if (epilogue.quantized) {
-    for (float& value : values) value = static_cast<float>(quantize(value, epilogue.quantization));
-  }
-  const auto store = [&](DType fixed) {
+  template <class Function>
+  __device__ void combine(Addend addend, const Function& function) {
+    const ImageInput input = epilogue.input(addend);
+    const std::int64_t first = offset(input.strides);
+    float addends[Side];
+    // Rows past the end repeat the last, so no load is conditional.
+    const auto load = [&](DType fixed) {
 #pragma unroll
-    for (int row = 0; row < Side; ++row) {
-      if (row < rows) store_as(epilogue.out, fixed, first + row * step, values[row]);
-    }
-  };
-  epilogue.out_dtype == DType::f32 ? store(DType::f32) : store(epilogue.out_dtype);
-}
+      for (int row = 0; row < Side; ++row) {
+        addends[row] =
+            load_as<float>(input.data, fixed, first + min(row, rows - 1) * input.strides.row);
+      }
+    };
+    input.dtype == DType::f32 ? load(DType::f32) : load(input.dtype);
+#pragma unroll
+    for (int row = 0; row < Side; ++row) values[row] = function(values[row], addends[row]);
+  }
 
+  template <class Function>
+  __device__ void map(const Function& function) {
+#pragma unroll
+    for (float& value : values) value = function(value);
+  }
+
+  __device__ void finish(const Geometry& geometry) {
+    const FilterTerms<float> terms(epilogue, geometry, [&](const ChannelStrides& strides) {
+      return filter * strides.channel;
+    });
+    map([&](float sum) { return scaled(sum, terms.factor, terms.bias); });
+    add_and_activate<float>(epilogue, epilogue.activation, *this);
+    if (epilogue.has(Feature::quantized_output)) {
+      map([&](float value) { return static_cast<float>(epilogue.quantizer(value)); });
+    }
+    const std::int64_t first = offset(epilogue.out_strides);
+    const auto store = [&](DType fixed) {
+#pragma unroll
+      for (int row = 0; row < Side; ++row) {
+        if (row < rows)
+          store_as(epilogue.out, fixed, first + row * epilogue.out_strides.row, values[row]);
+      }
+    };
+    epilogue.out_dtype == DType::f32 ? store(DType::f32) : store(epilogue.out_dtype);
+  }
+};
+
+/// As many blocks share a multiprocessor as leave a thread registers for its tile.
 template <int Side>
 __global__ void __launch_bounds__(kBlockThreads, Side == 4 ? 4 : 5)
     transform_output(const __grid_constant__ Geometry geometry, PieceMap piece, const float* m,
@@ -98,7 +94,7 @@ __global__ void __launch_bounds__(kBlockThreads, Side == 4 ? 4 : 5)
       staged[at / Side][tile * Side + at % Side][filter] = sums[at / Side][at % Side];
     }
   }
-  __syncthreads();
+  __syncthreads();  // Threads now take other outputs, in the order of memory.
 
   const bool filters_adjacent = epilogue.out_strides.channel == 1;
 #pragma unroll 1
@@ -109,10 +105,11 @@ __global__ void __launch_bounds__(kBlockThreads, Side == 4 ? 4 : 5)
     const Corner corner = piece.corner<Side>(origin.tile + column / Side);
     const Pixel top{0, corner.image, corner.row, corner.column + column % Side};
     if (top.column >= geometry.columns.output) continue;
-    float values[Side];
+    Column<Side> outputs{epilogue, top, origin.channel + filter,
+                         static_cast<int>(geometry.rows.output - top.row)};
 #pragma unroll
-    for (int row = 0; row < Side; ++row) values[row] = staged[row][column][filter];
-    finish_column(epilogue, geometry, top, origin.channel + filter, values);
+    for (int row = 0; row < Side; ++row) outputs.values[row] = staged[row][column][filter];
+    outputs.finish(geometry);
   }
 }
 
@@ -127,8 +124,7 @@ Epilogue of_group(Epilogue epilogue, const Geometry& geometry, std::int64_t grou
   };
   epilogue.out =
       static_cast<std::byte*>(epilogue.out) + bytes(epilogue.out_strides, epilogue.out_dtype);
-  move(epilogue.scale);
-  move(epilogue.bias);
+  for_each_channel_input(move, epilogue);
   move(epilogue.residual);
   return epilogue;
 }

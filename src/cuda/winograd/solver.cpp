@@ -6,15 +6,15 @@
 
 #include <algorithm>
 
-#include "cuda/solvers.hpp"
+#include "cuda/costs.hpp"
 #include "cuda/winograd/stages.hpp"
+#include "solver/sub_plan.hpp"
 
 namespace anymul::gpu {
 namespace {
 
 using winograd::Tiling;
 
-constexpr std::size_t kBlockAlignment = 256;
 constexpr std::size_t kMegabyte = 1'000'000;
 constexpr int kMostMegabytes = 256;
 constexpr std::int64_t kLeastDepth = 16;    // of a product on tensor cores
@@ -47,33 +47,31 @@ Task product_task(const Geometry& convolution, int points, std::int64_t tiles) {
 }
 
 std::size_t block_of(int points, std::int64_t floats) {
-  return round_up(points * floats * sizeof(float), kBlockAlignment);
+  return block_bytes(points * floats * sizeof(float));
 }
 
 /// How the work is cut, and who multiplies. The workspace holds V, M and the product's own; the
 /// packed weights hold, for each group, U and the product's form of it.
 struct Schedule {
   Tiling tiling;
-  Task product;
-  const Solver* solver = nullptr;
-  Candidate candidate;
+  SubPlan product;
 
-  [[nodiscard]] std::int64_t piece_tiles() const { return product.geometry.pixels(); }
+  [[nodiscard]] std::int64_t piece_tiles() const { return product.task.geometry.pixels(); }
   [[nodiscard]] std::int64_t pieces() const { return ceil_div(tiling.tiles(), piece_tiles()); }
   [[nodiscard]] std::size_t v_bytes() const {
-    return block_of(tiling.points(), product.geometry.x.group.along[0]);
+    return block_of(tiling.points(), product.task.geometry.x.group.along[0]);
   }
   [[nodiscard]] std::size_t m_bytes() const {
-    return block_of(tiling.points(), product.epilogue.out_strides.group.along[0]);
+    return block_of(tiling.points(), product.task.epilogue.out_strides.group.along[0]);
   }
   [[nodiscard]] std::size_t u_bytes() const {
-    return block_of(tiling.points(), product.geometry.w.group.along[0]);
+    return block_of(tiling.points(), product.task.geometry.w.group.along[0]);
   }
   [[nodiscard]] std::size_t workspace_bytes() const {
-    return v_bytes() + m_bytes() + candidate.workspace_bytes;
+    return v_bytes() + m_bytes() + product.candidate.workspace_bytes;
   }
   [[nodiscard]] std::size_t group_weight_bytes() const {
-    return u_bytes() + round_up(candidate.packed_weight_bytes, kBlockAlignment);
+    return u_bytes() + block_bytes(product.candidate.packed_weight_bytes);
   }
 };
 
@@ -89,7 +87,7 @@ std::vector<Schedule> schedules(const Task& task, const DeviceInfo& device, int 
                                 int megabytes) {
   const Tiling tiling(task.geometry, side);
   const auto cut = [&](std::int64_t tiles) {
-    return Schedule{tiling, product_task(task.geometry, tiling.points(), tiles)};
+    return Schedule{tiling, {.task = product_task(task.geometry, tiling.points(), tiles)}};
   };
   const auto limit = std::min(megabytes * kMegabyte, task.workspace_limit);
   const std::size_t tile_bytes = cut(1).workspace_bytes();
@@ -97,18 +95,12 @@ std::vector<Schedule> schedules(const Task& task, const DeviceInfo& device, int 
   const auto most = static_cast<std::int64_t>((limit - limit / 64) / tile_bytes);
   if (most == 0) return {};
 
-  Schedule schedule = cut(even_piece(tiling.tiles(), most));
-  schedule.product.workspace_limit = limit - schedule.workspace_bytes();
+  Schedule bare = cut(even_piece(tiling.tiles(), most));
+  bare.product.task.workspace_limit = limit - std::min(limit, bare.workspace_bytes());
   std::vector<Schedule> result;
-  for (const Solver& solver : solvers()) {
-    if (solver.name != "hopper" && solver.name != "mma" && solver.name != "per-product") continue;
-    schedule.solver = &solver;
-    for (const Candidate& candidate : solver.offer(schedule.product, device).candidates) {
-      schedule.candidate = candidate;
-      if (schedule.workspace_bytes() <= limit) result.push_back(schedule);
-    }
+  for (SubPlan& product : sub_plans(bare.product.task, device)) {
+    result.push_back({tiling, std::move(product)});
   }
-  std::ranges::stable_sort(result, {}, [](const Schedule& s) { return s.candidate.seconds; });
   return result;
 }
 
@@ -116,48 +108,47 @@ std::vector<Schedule> schedules(const Task& task, const DeviceInfo& device, int 
 int most_megabytes(const Task& task, int side) {
   if (task.prepared_weights) return kMostMegabytes;
   const Tiling tiling(task.geometry, side);
-  const Schedule least{tiling, product_task(task.geometry, tiling.points(), 1)};
+  const Schedule least{tiling, {.task = product_task(task.geometry, tiling.points(), 1)}};
   const std::size_t weights = 3 * task.geometry.groups() * least.u_bytes();
   return kMostMegabytes -
          static_cast<int>(std::min<std::size_t>(ceil_div(weights, kMegabyte), kMostMegabytes / 2));
 }
 
 double estimate(const Task& task, const DeviceInfo& device, const Schedule& schedule) {
-  constexpr double kLaunchSeconds = 3e-6;
-  constexpr double kBandwidthShare = 0.8;
+  const GpuCosts& costs = costs_of(device);
   const Geometry& geometry = task.geometry;
-  const double bandwidth = kBandwidthShare * device.bytes_per_second;
-  const auto pixel_bytes = geometry.channels * size_of(task.x.dtype) +
+  const double bandwidth = costs.transform_efficiency * device.bytes_per_second;
+  const auto pixel_bytes = geometry.channels * size_of(task.datapath.x.dtype) +
                            geometry.filters * size_of(task.epilogue.out_dtype);
-  const double piece = 2 * kLaunchSeconds + schedule.candidate.seconds +
+  const double piece = 2 * costs.pass_seconds + schedule.product.candidate.seconds +
                        static_cast<double>(schedule.v_bytes() + schedule.m_bytes()) / bandwidth;
   double group = static_cast<double>(schedule.pieces()) * piece +
                  static_cast<double>(geometry.pixels() * pixel_bytes) / bandwidth;
   if (!task.prepared_weights) {
     group +=
-        2 * kLaunchSeconds + 2 * static_cast<double>(schedule.group_weight_bytes()) / bandwidth;
+        2 * costs.pass_seconds + 2 * static_cast<double>(schedule.group_weight_bytes()) / bandwidth;
   }
   return static_cast<double>(geometry.groups()) * group;
 }
 
 class WinogradKernel final : public Kernel {
  public:
-  WinogradKernel(Task task, const DeviceInfo& device, Schedule schedule)
+  WinogradKernel(Task task, Schedule schedule)
       : task_(std::move(task)),
         schedule_(std::move(schedule)),
-        product_(schedule_.solver->build(schedule_.product, device, schedule_.candidate.config)) {}
+        product_(schedule_.product.build()) {}
 
   [[nodiscard]] std::string weight_format() const override {
     return fmt::format("winograd {} for {}", schedule_.tiling.side, product_->weight_format());
   }
 
-  void pack_weights(const void* w, std::byte* packed, Stream stream) const override {
+  void pack_weights(const Source& w, std::byte* packed, Stream stream) const override {
     for (std::int64_t group = 0; group < task_.geometry.groups(); ++group) {
       std::byte* u = packed + group * schedule_.group_weight_bytes();
-      winograd_filters(task_, schedule_.tiling, group, schedule_.product.geometry.channels, w,
-                       reinterpret_cast<float*>(u), stream);
-      if (schedule_.candidate.packed_weight_bytes > 0) {
-        product_->pack_weights(u, u + schedule_.u_bytes(), stream);
+      winograd_filters(task_, schedule_.tiling, group, schedule_.product.task.geometry.channels,
+                       w.data, reinterpret_cast<float*>(u), stream);
+      if (schedule_.product.candidate.packed_weight_bytes > 0) {
+        product_->pack_weights({u}, u + schedule_.u_bytes(), stream);
       }
     }
   }
@@ -166,15 +157,12 @@ class WinogradKernel final : public Kernel {
     const Tiling& tiling = schedule_.tiling;
     auto* v = reinterpret_cast<float*>(arguments.workspace);
     auto* m = reinterpret_cast<float*>(arguments.workspace + schedule_.v_bytes());
-    Arguments product{.x = v,
-                      .epilogue = schedule_.product.epilogue,
-                      .workspace = arguments.workspace + schedule_.v_bytes() + schedule_.m_bytes(),
-                      .stream = arguments.stream};
-    product.epilogue.out = m;
-
+    Arguments product = schedule_.product.task.arguments(v, nullptr, m);
+    product.workspace = arguments.workspace + schedule_.v_bytes() + schedule_.m_bytes();
+    product.stream = arguments.stream;
     for (std::int64_t group = 0; group < task_.geometry.groups(); ++group) {
       const std::byte* u = arguments.packed_w + group * schedule_.group_weight_bytes();
-      product.w = u;
+      product.w.data = u;
       product.packed_w = u + schedule_.u_bytes();
       for (std::int64_t first = 0; first < tiling.tiles(); first += schedule_.piece_tiles()) {
         // After a short last piece, the product also multiplies rows that nobody reads.
@@ -182,7 +170,7 @@ class WinogradKernel final : public Kernel {
         const auto piece = [&](const ImageStrides& strides) {
           return WinogradPiece{group, first, tiles, strides.column, strides.group.along[0]};
         };
-        winograd_input(task_, tiling, piece(schedule_.product.geometry.x), arguments.x, v,
+        winograd_input(task_, tiling, piece(schedule_.product.task.geometry.x), arguments.x.data, v,
                        arguments.stream);
         product_->run(product);
         winograd_output(task_, tiling, piece(product.epilogue.out_strides), m, arguments.epilogue,
@@ -197,10 +185,13 @@ class WinogradKernel final : public Kernel {
   std::unique_ptr<Kernel> product_;
 };
 
-/// A `Config` is the most megabytes of workspace, and the rank of the product's candidate.
+std::string describe(const Config& config) {
+  return fmt::format("most_megabytes={} product_rank={}", config[0], config[1]);
+}
+
 template <int Side>
 Offer offer(const Task& task, const DeviceInfo& device) {
-  std::string reason = winograd::obstacle(task);
+  std::string reason = winograd::obstacle(task.geometry);
   if (reason.empty()) reason = winograd_size_obstacle(task.geometry, {task.geometry, Side}, 1);
   if (!reason.empty()) return decline(reason);
 
@@ -227,14 +218,18 @@ Offer offer(const Task& task, const DeviceInfo& device) {
 
 template <int Side>
 std::unique_ptr<Kernel> build(const Task& task, const DeviceInfo& device, const Config& config) {
-  return std::make_unique<WinogradKernel>(task, device,
+  return std::make_unique<WinogradKernel>(task,
                                           schedules(task, device, Side, config[0]).at(config[1]));
 }
 
 }  // namespace
 
-Solver winograd_solver() { return {"winograd", offer<4>, build<4>}; }
+Solver winograd_solver() {
+  return {"winograd", winograd::kSupported, offer<4>, build<4>, describe};
+}
 
-Solver winograd_2x2_solver() { return {"winograd-2x2", offer<2>, build<2>}; }
+Solver winograd_2x2_solver() {
+  return {"winograd-2x2", winograd::kSupported, offer<2>, build<2>, describe};
+}
 
 }  // namespace anymul::gpu

@@ -9,11 +9,14 @@
 
 namespace anymul::winograd {
 
-/// Why Winograd does not apply; empty if it does. Groups are left to the caller.
-std::string obstacle(const Task& task);
+/// It adds operands before it multiplies them, and has the accuracy of fp32.
+inline constexpr Features kSupported = Features{Feature::exact_floats} | kFilterSteps;
+
+/// Why the window rules Winograd out; empty if it does not. Groups are left to the caller.
+std::string obstacle(const Geometry& geometry);
 
 /// Winograd has its own error bound, which a caller accepts by name or through the precision.
-inline bool only_by_name(const Task& task) { return task.precision != Precision::fast; }
+inline bool only_by_name(const Task& task) { return task.precision() != Precision::fast; }
 
 /// The output, cut into squares. Those at the bottom and right may overhang it.
 struct Tiling {

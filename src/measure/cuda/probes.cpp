@@ -75,7 +75,9 @@ std::vector<WarpCycles> measure_cycles(Device device, DType type, std::int64_t r
             .piece = {.columns = FastDivisor(rows), .pixels = static_cast<int>(rows)},
             .tiling = tiling_for(box, columns, {{mma_tier::kTilePixels, mma_tier::kWarpFilters}}),
             .filters = static_cast<int>(columns),
-            .epilogue = {sum_type, {.channel = 1, .column = columns}, out.data}};
+            .epilogue = {.out_dtype = sum_type,
+                         .out_strides = {.channel = 1, .column = columns},
+                         .out = out.data}};
   work.schedule.phases[0].chunks = FastDivisor(ceil_div(bytes, kChunkBytes));
 
   std::vector<WarpCycles> records(static_cast<std::size_t>(work.tiling.count) * mma_tier::kThreads /

@@ -6,7 +6,8 @@
 
 namespace anymul::gpu {
 
-/// A `measure::Stopwatch` that captures `repeats` calls in one graph, and replays it between events.
+/// A `measure::Stopwatch` that captures `repeats` calls in one graph, and replays it between
+/// events.
 std::vector<double> time_graph_replays(Device device, const measure::Call& call, int repeats,
                                        int trials);
 

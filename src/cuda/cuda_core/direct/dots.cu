@@ -117,6 +117,7 @@ __global__ void __launch_bounds__(kDotThreads, 2)
   const unsigned apart = assignment.lanes_adjacent ? 1 : per_block;
   for (unsigned half = lanes / 2; half > 0; half /= 2) {
     if (lane >= half && lane < 2 * half) sums[threadIdx.x] = sum;
+    // Each round writes its own half of the slots, so one barrier is enough.
     __syncthreads();
     if (lane < half) sum += sums[threadIdx.x + half * apart];
   }
@@ -133,7 +134,8 @@ void run_dots(const Task& task, const Core& core, Lanes lanes, const Arguments& 
   visit_arithmetic(task, core, [&]<class Arithmetic>(const Arithmetic& arithmetic) {
     launch(dots<Arithmetic>,
            {"the direct kernel for few outputs", arguments.stream, blocks, kDotThreads},
-           Call::of(task, arguments), arithmetic, assignment, task.precision == Precision::ordered);
+           Call::of(task, arguments), arithmetic, assignment,
+           task.precision() == Precision::ordered);
   });
 }
 

@@ -28,6 +28,7 @@ struct PlaneArithmetic {
       to[2] = entries.z;
       to[3] = entries.w;
     }
+    // Any thread may read any entry.
     __syncthreads();
   }
 

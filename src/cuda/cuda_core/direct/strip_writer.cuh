@@ -27,7 +27,7 @@ struct Strip {
 template <class Sum>
 class StripWriter {
   static constexpr bool kInteger = std::is_integral_v<Sum>;
-  using Real = std::conditional_t<std::is_same_v<Sum, double>, double, float>;
+  using Real = RealOf<Sum>;
   using Wide = std::conditional_t<kInteger, std::int64_t, Sum>;
 
  public:
@@ -35,23 +35,13 @@ class StripWriter {
   __device__ StripWriter(const Epilogue& epilogue, const Geometry& geometry, const Pixel& pixel,
                          std::int64_t filter, std::int64_t addend)
       : epilogue_(epilogue), geometry_(geometry), pixel_(pixel), filter_(filter), addend_(addend) {
-    if (kInteger && epilogue.w_zero_point.present) {
-      zero_point_ = value_of<std::int32_t>(epilogue.w_zero_point);
-    }
-    if (!is_usual()) return;
-    at_ = offset(epilogue.out_strides) + filter * epilogue.out_strides.channel;
-    if (kInteger && epilogue.filter_offset.present) {
-      addend_ += value_of<std::int64_t>(epilogue.filter_offset);
-    }
-    if (epilogue.scale.present) {
-      factor_ = rounded_product(factor_, value_of<Real>(epilogue.scale));
-    }
-    if (!epilogue.bias.present) return;
-    if (kInteger && epilogue.stays_integer()) {
-      addend_ += value_of<std::int64_t>(epilogue.bias);
-    } else {
-      bias_ = value_of<Real>(epilogue.bias);
-    }
+    const FilterTerms<Sum> terms(epilogue, geometry, [&](const ChannelStrides& strides) {
+      return pixel.group * strides.group.along[0] + filter * strides.channel;
+    });
+    zero_point_ = terms.zero_point;
+    factor_ = terms.factor;
+    bias_ = terms.bias;
+    if (is_usual()) addend_ += terms.offset;
   }
 
   /// Writes the first `count` sums, and moves down to the next strip.
@@ -60,7 +50,9 @@ class StripWriter {
 #pragma unroll
     for (int i = 0; i < kStripRows; ++i) {
       sums[i] = strip.sums[i];
-      if constexpr (kInteger) sums[i] += addend_ - Wide{zero_point_} * strip.window_sums[i];
+      if constexpr (kInteger) {
+        sums[i] = without_zero_points(sums[i], addend_, zero_point_, strip.window_sums[i]);
+      }
     }
     if (!is_usual()) {
 #pragma unroll 1
@@ -79,25 +71,26 @@ class StripWriter {
           static_cast<const std::int64_t*>(input.data) + offset(input.strides);
 #pragma unroll
       for (int i = 0; i < kStripRows; ++i) {
-        if (i < count) sums[i] -= zero_point_ * window_sums[i * input.strides.row];
+        if (i < count)
+          sums[i] =
+              without_zero_points(sums[i], 0, zero_point_, window_sums[i * input.strides.row]);
       }
     }
 
     const ImageStrides& strides = epilogue_.out_strides;
+    const std::int64_t at = offset(strides) + filter_ * strides.channel;
     const auto store = [&](DType type, const auto& result) {
-      void* out = static_cast<std::byte*>(epilogue_.out) + at_ * size_of(type);
+      void* out = static_cast<std::byte*>(epilogue_.out) + at * size_of(type);
 #pragma unroll
       for (int i = 0; i < kStripRows; ++i) {
         const auto value = result(sums[i]);
         if (i < count) {
           store_as(out, type, i * strides.row,
-                   epilogue_.activation == Activation::relu && value < 0 ? 0 : value);
+                   epilogue_.has(Feature::relu) ? rectified(value) : value);
         }
       }
     };
-    const auto real = [&](Wide sum) {
-      return rounded_product(factor_, static_cast<Real>(sum)) + bias_;
-    };
+    const auto real = [&](Wide sum) { return scaled(static_cast<Real>(sum), factor_, bias_); };
     if constexpr (std::is_same_v<Sum, double>) {
       store(DType::f64, real);
     } else if (epilogue_.out_dtype == DType::f32) {
@@ -110,7 +103,6 @@ class StripWriter {
       store(DType::bf16, real);
     }
     pixel_.row += kStripRows;
-    at_ += kStripRows * strides.row;
   }
 
  private:
@@ -120,8 +112,8 @@ class StripWriter {
                             : kInteger
                                 ? out == DType::f32 || out == DType::i32
                                 : out == DType::f32 || out == DType::f16 || out == DType::bf16;
-    return usual_type && epilogue_.beta == 0 && epilogue_.activation <= Activation::relu &&
-           !epilogue_.residual.present;
+    return usual_type && epilogue_.steps.within({Feature::zero_points, Feature::alpha,
+                                                 Feature::scale, Feature::bias, Feature::relu});
   }
 
   // A convolution has only one axis of groups.
@@ -130,22 +122,14 @@ class StripWriter {
            pixel_.row * strides.row + pixel_.column * strides.column;
   }
 
-  template <class T>
-  __device__ T value_of(const ChannelInput& input) const {
-    return load_as<T>(
-        input.data, input.dtype,
-        pixel_.group * input.strides.group.along[0] + filter_ * input.strides.channel);
-  }
-
   const Epilogue& epilogue_;
   const Geometry& geometry_;
   Pixel pixel_;
   std::int64_t filter_;
   std::int64_t addend_;
-  std::int64_t at_ = 0;
   std::int32_t zero_point_ = 0;
-  Real factor_ = static_cast<Real>(epilogue_.alpha);
-  Real bias_ = -0.0;  ///< adding it changes nothing, not even the sign of a zero
+  Real factor_;
+  Real bias_;
 };
 
 }  // namespace anymul::gpu::direct

@@ -13,12 +13,12 @@ namespace {
 bool fits_plane(const Task& task) {
   // The sign of a wider code in sign-magnitude is not in its low byte.
   const auto low_byte_decides = [&](const OperandType& type) {
-    return task.multiplier.format() != OperandFormat::sign_magnitude || type.quantized ||
+    return task.multiplier().format() != OperandFormat::sign_magnitude || type.quantized ||
            type.dtype == DType::i8;
   };
-  return task.arithmetic == Arithmetic::approximate_integer && task.byte_codes &&
-         low_byte_decides(task.x) && low_byte_decides(task.w) && task.geometry.depth() <= 0x10000 &&
-         TablePlanes::count_for(task.multiplier) == 1;
+  return task.has(Feature::approximate_integers) && task.byte_codes &&
+         low_byte_decides(task.datapath.x) && low_byte_decides(task.datapath.w) &&
+         task.geometry.depth() <= 0x10000 && TablePlanes::count_for(task.multiplier()) == 1;
 }
 
 bool can_slide(const Task& task, bool uses_plane) {
@@ -27,13 +27,15 @@ bool can_slide(const Task& task, bool uses_plane) {
       geometry.rows.dilation != 1 || geometry.rows.stride > 2) {
     return false;
   }
-  if (task.arithmetic == Arithmetic::exact_float) return task.precision != Precision::ordered;
-  if (!task.is_integer()) return ShortCut::of(task.multiplier.model().core()).has_value();
+  if (task.has(Feature::exact_floats)) return task.precision() != Precision::ordered;
+  if (!task.is_integer()) return ShortCut::of(task.multiplier().model().core()).has_value();
   const auto common = [](const OperandType& type) {
     return size_of(type.dtype) == 1 || (type.quantized && type.dtype != DType::f64);
   };
-  return common(task.x) && common(task.w) &&
-         (task.arithmetic == Arithmetic::exact_integer || uses_plane);
+  // The kernel adds up the codes of a window as it finds them.
+  if (task.epilogue.window_sum.present && task.datapath.x.needs_masking()) return false;
+  return task.byte_codes && common(task.datapath.x) && common(task.datapath.w) &&
+         (task.has(Feature::exact_integers) || uses_plane);
 }
 
 }  // namespace

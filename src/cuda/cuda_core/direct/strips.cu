@@ -129,8 +129,8 @@ class SlidingFilter {
       };
 #pragma unroll
       for (int i = 0; i < kStripRows; ++i) {
-        strip.window_sums[i] = row_sum(i * kStride) + row_sum(i * kStride + 1) +
-                               row_sum(i * kStride + 2) - kTaps * kTaps * call.x.type.zero_point();
+        strip.window_sums[i] =
+            row_sum(i * kStride) + row_sum(i * kStride + 1) + row_sum(i * kStride + 2);
       }
     }
     with_products(arithmetic, all_safe(arithmetic, x) && all_safe(arithmetic, w_),
@@ -231,7 +231,7 @@ class Launcher {
                    .run_rows = kStripRows * strips,
                    .channels_fastest = std::abs(across) < std::abs(geometry.x.column) ||
                                        task.epilogue.out_strides.column > 1,
-                   .ordered = task.precision == Precision::ordered,
+                   .ordered = task.precision() == Precision::ordered,
                    .addend = addend};
   }
 
@@ -286,7 +286,7 @@ void run_strips(const Task& task, const Core& core, const TablePlanes* planes,
     return visit_arithmetic(task, core, [&](const auto& arithmetic) { launcher.any(arithmetic); });
   }
   if (task.is_integer()) return launcher.sliding(ExactArithmetic<std::int32_t>{});
-  if (task.x.dtype == DType::f64) return launcher.sliding(FusedArithmetic<double>{});
+  if (task.datapath.x.dtype == DType::f64) return launcher.sliding(FusedArithmetic<double>{});
   launcher.sliding(FusedArithmetic<float>{});
 }
 

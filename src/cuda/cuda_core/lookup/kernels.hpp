@@ -34,10 +34,10 @@ struct Sweep {
   bool plane_in_shared_memory;
 };
 
-void pack_weights(const Task& task, const void* w, std::byte* packed, Stream stream);
+void pack_weights(const Geometry& geometry, const Source& w, std::byte* packed, Stream stream);
 
-void pack_codes(const Call& call, const Core& core, const Packing& packing, const Piece& piece,
-                std::byte* codes, Stream stream);
+void pack_codes(const Call& call, const Packing& packing, const Piece& piece, std::byte* codes,
+                Stream stream);
 
 void run_tiles(const Layout& layout, const Piece& piece, std::int64_t filters, const Sweep& sweep,
                Stream stream);

@@ -9,14 +9,13 @@
 #include "cuda/cuda_core/shared/digits.cuh"
 #include "cuda/cuda_core/shared/read.cuh"
 #include "cuda/elementwise/launch.cuh"
-#include "multiplier/product.hpp"
 
 namespace anymul::gpu::lookup {
 namespace {
 
 __global__ void pack_weights_kernel(const __grid_constant__ Geometry geometry,
-                                    const Packing packing, const OperandType type, const Core core,
-                                    const void* w, std::uint16_t* packed, std::int64_t count) {
+                                    const Packing packing, const Source w, std::uint16_t* packed,
+                                    std::int64_t count) {
   take_turn_in_stream();
   const std::int64_t index = flat_index();
   if (index >= count) return;
@@ -39,7 +38,7 @@ __global__ void pack_weights_kernel(const __grid_constant__ Geometry geometry,
   }
   const std::int64_t at = geometry.offset(geometry.w.group, digits.rest()) +
                           filter * geometry.w.filter + offset_of(geometry.w, tap);
-  packed[index] = masked_code(core.format, core.w_bits, type.code(w, at)) & 0xff;
+  packed[index] = w.code(at) & 0xff;
 }
 
 /// A thread packs one chunk. `abreast` neighbours take a run of chunks at one position.
@@ -47,9 +46,9 @@ struct PackOrder {
   FastDivisor abreast, columns, rows, images, chunk_runs;
 };
 
-__global__ void pack_codes_kernel(const __grid_constant__ Call call, const Core core,
-                                  const Packing packing, const Pixel first, const CodeShape shape,
-                                  const PackOrder order, std::int64_t count, uint2* packed) {
+__global__ void pack_codes_kernel(const __grid_constant__ Call call, const Packing packing,
+                                  const Pixel first, const CodeShape shape, const PackOrder order,
+                                  std::int64_t count, uint2* packed) {
   take_turn_in_stream();
   if (flat_index() >= count) return;
   Digits digits(static_cast<unsigned>(flat_index()));
@@ -90,7 +89,7 @@ __global__ void pack_codes_kernel(const __grid_constant__ Call call, const Core 
   std::uint32_t words[2] = {};
 #pragma unroll
   for (int i = 0; i < kChunk; ++i) {
-    words[i / 4] |= (masked_code(core.format, core.x_bits, codes[i]) & 0xffU) << (i % 4 * 8);
+    words[i / 4] |= (call.x.type.masked(codes[i]) & 0xffU) << (i % 4 * 8);
   }
   packed[(((group * shape.chunks + chunk) * shape.images + image) * shape.rows + row) *
              shape.columns +
@@ -99,24 +98,23 @@ __global__ void pack_codes_kernel(const __grid_constant__ Call call, const Core 
 
 }  // namespace
 
-void pack_weights(const Task& task, const void* w, std::byte* packed, Stream stream) {
-  const std::int64_t count = packed_weight_bytes(task.geometry) / sizeof(std::uint16_t);
+void pack_weights(const Geometry& geometry, const Source& w, std::byte* packed, Stream stream) {
+  const std::int64_t count = packed_weight_bytes(geometry) / sizeof(std::uint16_t);
   launch(pack_weights_kernel,
-         {"packing weights for look-ups", stream, flat_blocks(count), kFlatThreads}, task.geometry,
-         Packing::of(task.geometry), task.w, task.multiplier.model().core(), w,
-         reinterpret_cast<std::uint16_t*>(packed), count);
+         {"packing weights for look-ups", stream, flat_blocks(count), kFlatThreads}, geometry,
+         Packing::of(geometry), w, reinterpret_cast<std::uint16_t*>(packed), count);
 }
 
-void pack_codes(const Call& call, const Core& core, const Packing& packing, const Piece& piece,
-                std::byte* codes, Stream stream) {
+void pack_codes(const Call& call, const Packing& packing, const Piece& piece, std::byte* codes,
+                Stream stream) {
   const CodeShape shape = packing.shape(piece);
   const unsigned abreast = call.geometry.x.channel == 1 && shape.chunks >= 4 ? 4 : 1;
   const std::int64_t count = piece.groups * round_up(shape.chunks, abreast) * shape.positions();
   const PackOrder order{FastDivisor(abreast), FastDivisor(shape.columns), FastDivisor(shape.rows),
                         FastDivisor(shape.images), FastDivisor(ceil_div(shape.chunks, abreast))};
   launch(pack_codes_kernel,
-         {"packing codes for look-ups", stream, flat_blocks(count), kFlatThreads}, call, core,
-         packing, piece.first, shape, order, count, reinterpret_cast<uint2*>(codes));
+         {"packing codes for look-ups", stream, flat_blocks(count), kFlatThreads}, call, packing,
+         piece.first, shape, order, count, reinterpret_cast<uint2*>(codes));
 }
 
 }  // namespace anymul::gpu::lookup

@@ -1,5 +1,7 @@
 #include "cuda/cuda_core/lookup/solver.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <memory>
 #include <string>
@@ -30,16 +32,16 @@ class LookupKernel final : public Kernel {
       : task_(std::move(task)),
         settings_(settings),
         processors_(device.processors),
-        planes_(task_.multiplier),
-        layout_(
-            Layout::of(task_, TablePlanes::count_for(task_.multiplier), settings.splits).value()) {}
+        planes_(task_.multiplier()),
+        layout_(Layout::of(task_, TablePlanes::count_for(task_.multiplier()), settings.splits)
+                    .value()) {}
 
   [[nodiscard]] std::string weight_format() const override {
     return layout_.packing.folded ? "lookup, folded" : "lookup";
   }
 
-  void pack_weights(const void* w, std::byte* packed, Stream stream) const override {
-    lookup::pack_weights(task_, w, packed, stream);
+  void pack_weights(const Source& w, std::byte* packed, Stream stream) const override {
+    lookup::pack_weights(task_.geometry, w, packed, stream);
   }
 
   void run(const Arguments& arguments) const override {
@@ -63,8 +65,7 @@ class LookupKernel final : public Kernel {
  private:
   void run_piece(const Arguments& arguments, const Piece& piece) const {
     const Call call = Call::of(task_, arguments);
-    pack_codes(call, task_.multiplier.model().core(), layout_.packing, piece, arguments.workspace,
-               arguments.stream);
+    pack_codes(call, layout_.packing, piece, arguments.workspace, arguments.stream);
 
     const std::int64_t addend = call.geometry.depth() * planes_.lowest();
     const Sums sums = layout_.writes_output
@@ -109,14 +110,13 @@ std::int64_t tiles_across(const Task& task, const Layout& layout) {
 /// Shared memory moves 128 bytes a clock, and that sets the pace of a step.
 double tile_seconds(const Task& task, const DeviceInfo& device, const Layout& layout,
                     const Settings& settings) {
-  constexpr double kClocksPerPixel = 1.1;
-  constexpr double kLatency = 700;
-  constexpr double kClocksPerTile = 8000;
-  const double expanding = settings.plane_in_shared_memory ? 700 : 850;
-  const double busy = expanding + kClocksPerPixel * settings.tile_pixels;
+  const GpuCosts& costs = costs_of(device);
+  const double expanding = settings.plane_in_shared_memory ? costs.expand_from_shared_cycles
+                                                           : costs.expand_from_global_cycles;
+  const double busy = expanding + costs.lookup_cycles_per_pixel * settings.tile_pixels;
   const auto steps = static_cast<double>(ceil_div(layout.packing.steps(), layout.splits));
-  const double alone = kClocksPerTile + steps * (busy + kLatency);
-  const double paired = kClocksPerTile + steps * kTeams * busy;
+  const double alone = costs.lookup_cycles_per_tile + steps * (busy + costs.lookup_step_latency);
+  const double paired = costs.lookup_cycles_per_tile + steps * kTeams * busy;
   const std::int64_t tiles =
       ceil_div(tiles_across(task, layout) * ceil_div(layout.piece.pixels(), settings.tile_pixels),
                device.processors);
@@ -136,21 +136,21 @@ Candidate estimate(const Task& task, const DeviceInfo& device, const Layout& lay
                                           ceil_div(geometry.columns.output, piece.columns));
   const std::size_t workspace = layout.code_bytes + layout.sum_bytes;
   const std::size_t weights = packed_weight_bytes(geometry);
-  // Instructions of the passes before and after the tiles.
-  constexpr double kPerCode = 25;
-  constexpr double kPerSum = 20;
-  constexpr double kPerOutput = 170;
+  const GpuCosts& costs = costs_of(device);
   const auto outputs = static_cast<double>(piece.groups * piece.pixels() * geometry.filters);
   const double instructions =
-      kPerCode * static_cast<double>(layout.code_bytes) +
-      (layout.writes_output ? 0 : outputs * (kPerOutput + kPerSum * layout.planes * layout.splits));
-  const double per_piece = kLaunchSeconds * (layout.writes_output ? 2 : 3) +
+      costs.lookup_pack_code * static_cast<double>(layout.code_bytes) +
+      (layout.writes_output ? 0
+                            : outputs * (costs.lookup_output +
+                                         costs.lookup_add_sum * layout.planes * layout.splits));
+  const double per_piece = costs.launch_seconds * (layout.writes_output ? 2 : 3) +
                            tile_seconds(task, device, layout, settings) +
                            instructions / (device.processors * instruction_rate(device));
-  const double packing =
-      task.prepared_weights
-          ? 0
-          : kLaunchSeconds + 20 * static_cast<double>(weights) / device.bytes_per_second;
+  const double packing = task.prepared_weights
+                             ? 0
+                             : costs.launch_seconds + costs.lookup_pack_traffic *
+                                                          static_cast<double>(weights) /
+                                                          device.bytes_per_second;
   return {settings.config(), pieces * per_piece + memory_seconds(task, device) + packing, workspace,
           weights};
 }
@@ -170,12 +170,9 @@ std::vector<int> tile_sizes(const Task& task, const DeviceInfo& device, const La
 }
 
 Offer offer(const Task& task, const DeviceInfo& device) {
-  if (task.arithmetic != Arithmetic::approximate_integer || !task.byte_codes) {
-    return decline("needs an approximate integer multiplier whose codes fit a byte");
-  }
   if (device.shared_bytes < kRowBytes) return decline("needs 64 KB of shared memory");
 
-  const int planes = TablePlanes::count_for(task.multiplier);
+  const int planes = TablePlanes::count_for(task.multiplier());
   const std::int64_t steps = Packing::of(task.geometry).steps();
   const bool has_room = device.shared_bytes >= kRowBytes + kPlaneBytes;
   std::vector<Candidate> candidates;
@@ -201,9 +198,18 @@ std::unique_ptr<Kernel> build(const Task& task, const DeviceInfo& device, const 
   return std::make_unique<LookupKernel>(task, device, Settings::of(config));
 }
 
+std::string describe(const Config& config) {
+  const Settings settings = Settings::of(config);
+  return fmt::format("tile_pixels={} splits={} table={}", settings.tile_pixels, settings.splits,
+                     settings.plane_in_shared_memory ? "shared" : "global");
+}
+
 }  // namespace
 }  // namespace lookup
 
-Solver lookup_solver() { return {"lookup", lookup::offer, lookup::build}; }
+Solver lookup_solver() {
+  return {"lookup", kCallFeatures | Features{Feature::approximate_integers}, lookup::offer,
+          lookup::build, lookup::describe};
+}
 
 }  // namespace anymul::gpu

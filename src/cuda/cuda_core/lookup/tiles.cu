@@ -98,6 +98,7 @@ class Rows {
         const unsigned row = n % 2 == 0 ? pairs[n / 2] & 0xffff : pairs[n / 2] >> 16;
         entries[n] = table[row * (kByteCodes / 4) + quad];
       }
+      // The team must be done with the old rows, but the loads above need not wait for that.
       if (half == 0) wait_for_team();
 #pragma unroll
       for (int code = 0; code < 4; ++code) {
@@ -111,6 +112,7 @@ class Rows {
     }
   }
 
+  /// Barrier 0 is the whole block's.
   __device__ void wait_for_team() const {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + team_), "n"(kTeamThreads) : "memory");
   }
@@ -210,6 +212,7 @@ __device__ __forceinline__ void run_tile(const Parameters& p, const Tile& tile, 
     }
     weights += kChunk;
     if (step + 1 < last) step_weights = __ldg(weights);
+    // Each thread looks up in rows that others have expanded.
     rows.wait_for_team();
 #pragma unroll
     for (int i = 0; i < kThreadPixels; ++i) {
@@ -237,6 +240,7 @@ __global__ void __launch_bounds__(kTeams* kTeamThreads, 1)
     for (unsigned i = threadIdx.x; i < kPlaneBytes / sizeof(uint4); i += kTeams * kTeamThreads) {
       copy[i] = __ldg(plane + i);
     }
+    // Both teams read the whole table.
     __syncthreads();
     plane = copy;
   }

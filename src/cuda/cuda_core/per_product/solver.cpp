@@ -14,7 +14,7 @@ namespace {
 
 class PerProductKernel final : public Kernel {
  public:
-  explicit PerProductKernel(Task task) : task_(std::move(task)), core_(task_.multiplier) {}
+  explicit PerProductKernel(Task task) : task_(std::move(task)), core_(task_.multiplier()) {}
 
   void run(const Arguments& arguments) const override {
     run_product_tiles(task_, core_.get(), arguments);
@@ -26,20 +26,19 @@ class PerProductKernel final : public Kernel {
 };
 
 Offer offer(const Task& task, const DeviceInfo& device) {
-  constexpr double kPerOutput = 150;
-  constexpr double kFetching = 2.5;
-  constexpr double kShortCut = 8.5;
-  const double per_product =
-      kFetching +
-      (ShortCut::of(task.multiplier.model().core()) ? kShortCut : instructions_per_product(task));
-  const double per_tile = kProductTile * kProductTile *
-                          (kPerOutput + per_product * static_cast<double>(task.geometry.depth()));
-  // A block that has a multiprocessor to itself cannot keep it busy.
-  const double rounds = std::max(
-      1.7, static_cast<double>(ceil_div(product_tile_count(task.geometry), device.processors)));
+  const GpuCosts& costs = costs_of(device);
+  const double per_product = costs.tile_fetch + (ShortCut::of(task.multiplier().model().core())
+                                                     ? costs.tile_short_cut_product
+                                                     : instructions_per_product(task, costs));
+  const double per_tile =
+      kProductTile * kProductTile *
+      (costs.tile_output + per_product * static_cast<double>(task.geometry.depth()));
+  const double rounds =
+      std::max(costs.tile_least_waves,
+               static_cast<double>(ceil_div(product_tile_count(task.geometry), device.processors)));
   const double seconds =
       std::max(rounds * per_tile / instruction_rate(device), memory_seconds(task, device));
-  return {{{.seconds = kLaunchSeconds + seconds}}};
+  return {{{.seconds = costs.launch_seconds + seconds}}};
 }
 
 std::unique_ptr<Kernel> build(const Task& task, const DeviceInfo& /*device*/,
@@ -49,6 +48,6 @@ std::unique_ptr<Kernel> build(const Task& task, const DeviceInfo& /*device*/,
 
 }  // namespace
 
-Solver per_product_solver() { return {"per-product", offer, build}; }
+Solver per_product_solver() { return {"per-product", kAnyProductInOrder, offer, build}; }
 
 }  // namespace anymul::gpu

@@ -66,6 +66,7 @@ struct Tile {
   }
 };
 
+/// Two blocks share a multiprocessor, so that one multiplies while the other loads.
 template <class Arithmetic>
 __global__ void __launch_bounds__(kThreads, 2)
     product_tiles(const __grid_constant__ Call call, const __grid_constant__ Arithmetic arithmetic,
@@ -86,6 +87,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const std::int64_t pixel = tile.pixel + min(static_cast<int>(threadIdx.x), pixels - 1);
     windows[threadIdx.x] = InputWindow::under(geometry, pixel_at(geometry, tile.group, pixel));
   }
+  // Every thread reads the places of other threads' pixels.
   __syncthreads();
   take_turn_in_stream();
 
@@ -119,6 +121,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     });
     walk.advance(tap);
 
+    // This barrier also ends the reads of the stage before. The two below end the writes.
     if (__syncthreads_and(all_safe(arithmetic, x) && all_safe(arithmetic, w))) {
 #pragma unroll
       for (int i = 0; i < kEach; ++i) {
@@ -162,7 +165,7 @@ void run(const Task& task, const Arithmetic& arithmetic, const Arguments& argume
            {"the per-product kernel", arguments.stream, std::min(tiles - first, kLargestGrid),
             kThreads},
            Call::of(task, arguments), arithmetic, walk, first,
-           task.precision == Precision::ordered);
+           task.precision() == Precision::ordered);
   }
 }
 

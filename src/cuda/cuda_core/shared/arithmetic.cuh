@@ -174,17 +174,12 @@ __device__ __forceinline__ void with_products(const Arithmetic& arithmetic, bool
 /// Calls `visitor` with an arithmetic that suits `task`. `core` has its data on the device.
 template <class Visitor>
 void visit_arithmetic(const Task& task, const Core& core, const Visitor& visitor) {
-  switch (task.arithmetic) {
-    case Arithmetic::exact_float:
-      return task.x.dtype == DType::f64 ? visitor(ExactArithmetic<double>{})
-                                        : visitor(ExactArithmetic<float>{});
-    case Arithmetic::exact_integer:
-      return visitor(ExactArithmetic<std::int32_t, std::int64_t>{});
-    case Arithmetic::approximate_float:
-      return visitor(FloatArithmetic{core});
-    case Arithmetic::approximate_integer:
-      return visitor(IntegerArithmetic{core});
+  if (!task.is_exact()) {
+    return task.is_integer() ? visitor(IntegerArithmetic{core}) : visitor(FloatArithmetic{core});
   }
+  if (task.is_integer()) return visitor(ExactArithmetic<std::int32_t, std::int64_t>{});
+  task.has(Feature::float64) ? visitor(ExactArithmetic<double>{})
+                             : visitor(ExactArithmetic<float>{});
 }
 
 }  // namespace anymul::gpu

@@ -4,20 +4,17 @@
 #include <memory>
 #include <span>
 
-#include "arithmetic/quantizer.hpp"
 #include "cuda/runtime.hpp"
 #include "multiplier/model.hpp"
 #include "solver/task.hpp"
 
 namespace anymul::gpu {
 
-/// x or w, where it lies.
-struct Source {
-  const void* data;
-  OperandType type;
-  std::int32_t padding;  ///< a code; floats are padded with zero
-  Quantizer quantizer{type.quantization};
-};
+/// What kernels have that read through `read_operands` and end in `finish`, whatever they multiply.
+inline constexpr Features kCallFeatures =
+    kEpilogueSteps | Features{Feature::float64, Feature::quantized_operands, Feature::wide_sums};
+inline constexpr Features kAnyProductInOrder =
+    kCallFeatures | kEveryProduct | Features{Feature::wide_codes, Feature::ordered_sums};
 
 /// One call as plain data.
 struct Call {
@@ -27,10 +24,7 @@ struct Call {
   Epilogue epilogue;
 
   static Call of(const Task& task, const Arguments& arguments) {
-    return {task.geometry,
-            {arguments.x, task.x, task.pad_value},
-            {arguments.w, task.w, 0},
-            arguments.epilogue};
+    return {task.geometry, arguments.x, arguments.w, arguments.epilogue};
   }
 };
 

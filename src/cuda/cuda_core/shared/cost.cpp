@@ -6,35 +6,32 @@
 
 namespace anymul::gpu {
 
-double instructions_per_product(const Task& task) {
-  if (task.arithmetic == Arithmetic::exact_float) return task.x.dtype == DType::f64 ? 2.5 : 1.5;
-  if (task.arithmetic == Arithmetic::exact_integer) return 3;
-  const Core& core = task.multiplier.model().core();
+double instructions_per_product(const Task& task, const GpuCosts& costs) {
+  if (task.has(Feature::exact_integers)) return costs.integer_product;
+  if (task.is_exact()) return task.has(Feature::float64) ? costs.f64_product : costs.float_product;
+  const Core& core = task.multiplier().model().core();
   switch (core.kind) {
     case CoreKind::table:
-      // A larger table misses the caches.
-      return core.x_bits + core.w_bits <= 16 ? 22 : 300;
+      return core.x_bits + core.w_bits <= 16 ? costs.table_product : costs.large_table_product;
     case CoreKind::trunc:
-      return core.parameters[0] == 0 ? 12 : 40;
+      return core.parameters[0] == 0 ? costs.whole_array_product : costs.truncated_product;
     case CoreKind::baugh_wooley:
-      return 100;
+      return costs.baugh_wooley_product;
     case CoreKind::broken_array:
     case CoreKind::mitchell:
-      return 36;
+      return costs.broken_or_mitchell_product;
     case CoreKind::terms:
-      return 12 + 25.0 * core.parameters[0];
+      return costs.whole_array_product + costs.product_per_term * core.parameters[0];
     case CoreKind::drum:
     case CoreKind::kulkarni:
     case CoreKind::lmul:
       break;
   }
-  return 14;
+  return costs.simple_core_product;
 }
 
 double instruction_rate(const DeviceInfo& device) {
-  constexpr double kLanes = 128;
-  constexpr double kBusy = 0.75;
-  return device.clock_hz * kLanes * kBusy;
+  return device.clock_hz * costs_of(device).busy_lanes;
 }
 
 std::vector<Candidate> cheapest(std::vector<Candidate> candidates) {
@@ -49,8 +46,8 @@ double memory_seconds(const Task& task, const DeviceInfo& device) {
   const auto bytes = [&](DType type, std::int64_t per_group) {
     return static_cast<double>(size_of(type)) * static_cast<double>(g.groups() * per_group);
   };
-  return (bytes(task.x.dtype, g.images * g.channels * g.rows.input * g.columns.input) +
-          bytes(task.w.dtype, g.filters * g.depth()) +
+  return (bytes(task.datapath.x.dtype, g.images * g.channels * g.rows.input * g.columns.input) +
+          bytes(task.datapath.w.dtype, g.filters * g.depth()) +
           bytes(task.epilogue.out_dtype, g.filters * g.pixels())) /
          device.bytes_per_second;
 }

@@ -24,7 +24,7 @@ enum class DepthOrder : std::uint8_t {
 /// The order that follows x in memory, if the task leaves a choice.
 inline DepthOrder depth_order(const Task& task) {
   const ImageStrides& x = task.geometry.x;
-  return task.precision != Precision::ordered && std::abs(x.channel) < std::abs(x.column)
+  return task.precision() != Precision::ordered && std::abs(x.channel) < std::abs(x.column)
              ? DepthOrder::row_column_channel
              : DepthOrder::channel_row_column;
 }

@@ -42,7 +42,7 @@ __device__ __forceinline__ void convert(const From (&from)[kCount], To (&to)[kCo
 }
 
 __device__ __noinline__ inline std::int32_t read_code(const Source& source, std::int64_t index) {
-  return source.type.code(source.data, index);
+  return source.code(index);
 }
 
 }  // namespace detail
@@ -70,29 +70,29 @@ __device__ __forceinline__ void read_operands(const Source& source, std::int64_t
   }
 }
 
-/// The same for integer codes, not yet masked.
+/// The same for integer codes, which may not be masked yet.
 template <Types kTypes = Types::all, int kCount, class Locate>
 __device__ __forceinline__ void read_operands(const Source& source, std::int64_t origin,
                                               std::int32_t (&codes)[kCount], const Locate& locate) {
   const OperandType& type = source.type;
   if (type.dtype == DType::u8) {
-    detail::read_stored<std::uint8_t>(source, origin, codes, locate, source.padding);
+    detail::read_stored<std::uint8_t>(source, origin, codes, locate, type.padding);
   } else if (type.dtype == DType::i8) {
-    detail::read_stored<std::int8_t>(source, origin, codes, locate, source.padding);
+    detail::read_stored<std::int8_t>(source, origin, codes, locate, type.padding);
   } else if (kTypes == Types::common || (type.quantized && type.dtype != DType::f64)) {
     // The padding is the zero point, which is the code of zero.
     float values[kCount];
     read_operands(source, origin, values, locate);
     detail::convert(values, codes, source.quantizer);
   } else if (type.dtype == DType::u16) {
-    detail::read_stored<std::uint16_t>(source, origin, codes, locate, source.padding);
+    detail::read_stored<std::uint16_t>(source, origin, codes, locate, type.padding);
   } else if (type.dtype == DType::i16) {
-    detail::read_stored<std::int16_t>(source, origin, codes, locate, source.padding);
+    detail::read_stored<std::int16_t>(source, origin, codes, locate, type.padding);
   } else {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const auto place = locate(i);
-      codes[i] = place.inside ? detail::read_code(source, origin + place.offset) : source.padding;
+      codes[i] = place.inside ? detail::read_code(source, origin + place.offset) : type.padding;
     }
   }
 }

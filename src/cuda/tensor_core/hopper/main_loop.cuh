@@ -85,12 +85,14 @@ __global__ void __launch_bounds__((max_consumers(kFilters) + 1) * kWarpgroup, 1)
     }
   }
 
+  // Nobody may use a barrier or a table, in either block, before it is set up.
   if (clustered) {
     synchronize_cluster();
   } else {
     __syncthreads();
   }
 
+  // The warpgroups share 512 registers a lane: 56 + 2 * 224, or 56 + 3 * 152.
   if (warp_index() >= consumer_warps) {
     shrink_registers<56>();
     if (loads && elect_one()) {

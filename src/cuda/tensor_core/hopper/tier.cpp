@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "cuda/costs.hpp"
 #include "cuda/tensor_core/hopper/shape.hpp"
 #include "cuda/tensor_core/hopper/tensor_maps.hpp"
 
@@ -26,65 +27,50 @@ std::vector<TileShape> tiles(MathKind math, const DeviceInfo& /*device*/) {
 
 /// Of one stage. Once most multiprocessors copy, L2 limits them, and x costs more than w.
 double cycles_per_chunk(const Load& load, const DeviceInfo& device) {
-  constexpr double kSumsPerCycle = 27;
-  constexpr double kBytesPerCycle = 60;
-  constexpr double kBusyXBytesPerCycle = 31;
-  constexpr double kBusyWBytesPerCycle = 48;
-  constexpr double kLookUpCyclesPerPixel = 1.5;
-  // A warpgroup that waits for its own products spends this long between them.
-  constexpr double kLiftingLatency = 190;
-  constexpr double kLookUpLatency = 420;
-  constexpr double kSlidingCycles = 160;
-  constexpr double kSkewCyclesPerPixel = 0.5;
-  // A skewed row straddles two lines of L2.
-  constexpr double kSkewedTraffic = 1.6;
-
+  const GpuCosts& costs = costs_of(device);
   const TileShape& tile = load.tile;
-  double multiply = tile.pixels * tile.filters / kSumsPerCycle;
-  const double own_products = kWarpgroupPixels * tile.filters / kSumsPerCycle;
+  double multiply = tile.pixels * tile.filters / costs.wgmma_sums_per_cycle;
+  const double own_products = kWarpgroupPixels * tile.filters / costs.wgmma_sums_per_cycle;
   if (load.math == MathKind::looked_up_int8) {
-    multiply =
-        std::max(multiply + kLookUpCyclesPerPixel * tile.pixels, own_products + kLookUpLatency);
+    multiply = std::max(multiply + costs.look_up_cycles_per_pixel * tile.pixels,
+                        own_products + costs.look_up_latency);
   } else if (lifts_floats(load.math) || load.skewed) {
-    multiply = std::max(multiply, own_products + kLiftingLatency);
+    multiply = std::max(multiply, own_products + costs.lifting_latency);
   }
   // Each overhang costs `ldmatrix` a bank conflict.
-  if (load.slides()) multiply += kSlidingCycles * std::pow(1.0 * load.x_rows / tile.pixels, 2);
-  if (load.skewed) multiply += kSkewCyclesPerPixel * tile.pixels / load.products();
+  if (load.slides())
+    multiply += costs.sliding_cycles * std::pow(1.0 * load.x_rows / tile.pixels, 2);
+  if (load.skewed) multiply += costs.skew_cycles_per_pixel * tile.pixels / load.products();
 
-  const double busy = 0.25 + 0.75 * std::min(load.tiles / device.processors, 1.0);
+  const double busy =
+      std::lerp(costs.least_l2_load, 1.0, std::min(load.tiles / device.processors, 1.0));
   const double x_bytes =
-      load.x_rows * load.schedule.x_chunk_bytes * (load.skewed ? kSkewedTraffic : 1);
+      load.x_rows * load.schedule.x_chunk_bytes * (load.skewed ? costs.skewed_traffic : 1);
   const double w_bytes = load.schedule.w_chunks * tile.filters * kChunkBytes;
-  return std::max(
-      {load.products() * multiply, (x_bytes + w_bytes) / kBytesPerCycle,
-       busy * (x_bytes / kBusyXBytesPerCycle + w_bytes / tile.cluster / kBusyWBytesPerCycle)});
+  return std::max({load.products() * multiply, (x_bytes + w_bytes) / costs.tma_bytes_per_cycle,
+                   busy * (x_bytes / costs.busy_x_bytes_per_cycle +
+                           w_bytes / tile.cluster / costs.busy_w_bytes_per_cycle)});
 }
 
 double cycles(const Load& load, const DeviceInfo& device) {
-  constexpr double kCyclesPerTile = 600;
-  constexpr double kSkewCyclesPerTile = 800;
-  constexpr double kStoredSumsPerCycle = 14;
-  constexpr double kCyclesPerCluster = 2000;
-  constexpr double kUnhiddenStart = 1000;
-  // However shallow a tile is, and however few its warps, each takes this long to reach the next.
-  constexpr double kTileLatency = 1700;
-  constexpr double kTileLatencyPerFilter = 17;
-
+  const GpuCosts& costs = costs_of(device);
   const TileShape& tile = load.tile;
   if ((load.slides() || load.skewed) &&
       (load.x_rows > kMaxChunkRows || tile.filters > kMaxFiltersBesideX)) {
     return std::numeric_limits<double>::infinity();
   }
-  // Copying less draws less power, which raises the clock.
-  const double chunk = cycles_per_chunk(load, device) * (tile.cluster > 1 ? 0.98 : 1);
-  const double ending = kCyclesPerTile + tile.pixels * tile.filters / kStoredSumsPerCycle;
-  const double first = load.chunks * chunk + ending + (load.skewed ? kSkewCyclesPerTile : 0);
-  const double later = std::max(first, kTileLatency + kTileLatencyPerFilter * tile.filters);
+  const double chunk = cycles_per_chunk(load, device) * (tile.cluster > 1 ? costs.cluster_time : 1);
+  const double ending =
+      costs.wgmma_cycles_per_tile + tile.pixels * tile.filters / costs.stored_sums_per_cycle;
+  const double first =
+      load.chunks * chunk + ending + (load.skewed ? costs.skew_cycles_per_tile : 0);
+  const double later =
+      std::max(first, costs.tile_latency + costs.tile_latency_per_filter * tile.filters);
   // Only such a block leaves registers to set up the next kernel's beside it.
   const bool is_small = tile.pixels == kWarpgroupPixels && tile.filters <= 128;
   return first + (std::ceil(load.tiles / device.processors) - 1) * later + chunk / 2 +
-         (tile.cluster - 1) * kCyclesPerCluster + (is_small ? 0 : kUnhiddenStart);
+         (tile.cluster - 1) * costs.cycles_per_cluster +
+         (is_small ? 0 : costs.unhidden_start_cycles);
 }
 
 SharedLayout shared_layout(MathKind math, const Work& work, int tiles_per_block) {

@@ -23,6 +23,7 @@ class Loader {
         share_(work, work.schedule.phases[0], tile.split) {
     static_assert(kThreads == kTilePixels);
     corners_[threadIdx.x] = corner(tile, tile.pixel + static_cast<int>(threadIdx.x));
+    // Each thread copies the rows of several pixels.
     __syncthreads();
     take_turn_in_stream();
 #pragma unroll 1
@@ -31,6 +32,7 @@ class Loader {
 
   /// Waits for the next stage and gives its address: x's tile, then w's. Frees the stage before.
   __device__ __forceinline__ std::uint32_t next() {
+    // The oldest stage has arrived, for every thread, and all are done with the one before it.
     wait_for_copies<kStages - 2>();
     __syncthreads();
     const int stage = stage_;

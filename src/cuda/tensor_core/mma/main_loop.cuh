@@ -131,6 +131,7 @@ __device__ __forceinline__ void compute_tile(const Work& work, Probe& probe) {
       reinterpret_cast<Sum*>(shared) + warp_index() * kBlockSums);
 }
 
+/// Two blocks share a multiprocessor, so that one multiplies while the other starts or stores.
 template <MathKind kKind, int kFilters>
 __global__ void __launch_bounds__(kThreads, 2) mma_kernel(const __grid_constant__ Work work) {
   NoProbe probe;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/costs.hpp"
 #include "cuda/tensor_core/mma/shape.hpp"
 
 namespace anymul::gpu {
@@ -24,24 +25,20 @@ std::vector<TileShape> tiles(MathKind math, const DeviceInfo& device) {
 }
 
 /// The sums to which one multiprocessor adds a chunk in a cycle.
-double sums_per_cycle(MathKind math, const DeviceInfo& device) {
-  const bool data_centre = device.compute_capability == 80 || device.compute_capability == 90 ||
-                           device.compute_capability == 100;
-  if (math == MathKind::f64) return !data_centre ? 0.1 : device.compute_capability == 90 ? 5.5 : 3;
-  return data_centre ? 10 : math == MathKind::int8 ? 7 : 4;
+double sums_per_cycle(MathKind math, const GpuCosts& costs) {
+  if (math == MathKind::f64) return costs.mma_f64_sums_per_cycle;
+  return math == MathKind::int8 ? costs.mma_int8_sums_per_cycle : costs.mma_float_sums_per_cycle;
 }
 
 double cycles(const Load& load, const DeviceInfo& device) {
-  constexpr double kBytesPerCycle = 24;
-  constexpr double kCyclesPerTile = 2500;
+  const GpuCosts& costs = costs_of(device);
   const TileShape& tile = load.tile;
   const double multiply =
-      load.products() * tile.pixels * tile.filters / sums_per_cycle(load.math, device);
-  const double copy =
-      (tile.pixels + load.schedule.w_chunks * tile.filters) * kChunkBytes / kBytesPerCycle;
-  // A block that is alone on its multiprocessor cannot hide its own waits.
-  const double blocks = std::max(std::ceil(load.tiles / device.processors), 1.4);
-  return blocks * (load.chunks * std::max(multiply, copy) + kCyclesPerTile);
+      load.products() * tile.pixels * tile.filters / sums_per_cycle(load.math, costs);
+  const double copy = (tile.pixels + load.schedule.w_chunks * tile.filters) * kChunkBytes /
+                      costs.mma_bytes_per_cycle;
+  const double blocks = std::max(std::ceil(load.tiles / device.processors), costs.mma_least_waves);
+  return blocks * (load.chunks * std::max(multiply, copy) + costs.mma_cycles_per_tile);
 }
 
 }  // namespace

@@ -39,8 +39,8 @@ template <class Element>
 __device__ __forceinline__ OperandOf<Element> load_operand(const Encoder& encoder, const void* data,
                                                            std::int64_t index) {
   OperandOf<Element> raw = 0;
-  with_unsigned(size_of(encoder.type.dtype), [&]<class Source>(Source) {
-    raw = static_cast<OperandOf<Element>>(static_cast<const Source*>(data)[index]);
+  with_unsigned(size_of(encoder.type.dtype), [&]<class Stored>(Stored) {
+    raw = static_cast<OperandOf<Element>>(static_cast<const Stored*>(data)[index]);
   });
   return encoder.needs_decoding() ? encoder.decode(static_cast<std::uint32_t>(raw)) : raw;
 }

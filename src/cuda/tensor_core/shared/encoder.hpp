@@ -26,9 +26,7 @@ struct Encoder {
 
   Encoding encoding = Encoding::verbatim;
   OperandType type;
-  OperandFormat format = OperandFormat::native;
-  int bits = 0;  ///< the core's width
-  Quantizer quantizer{type.quantization};
+  Quantizer quantizer;  ///< of one call
   int terms = 1;
   const void* factors = nullptr;
   std::uint32_t padding = 0;  ///< as `decode` would give it
@@ -44,7 +42,7 @@ struct Encoder {
     const std::int32_t code = type.quantized             ? quantizer(as_float(raw))
                               : type.dtype == DType::i16 ? static_cast<std::int16_t>(raw)
                                                          : static_cast<std::int32_t>(raw);
-    return static_cast<std::uint32_t>(masked_code(format, bits, code)) % kByteCodes;
+    return static_cast<std::uint32_t>(type.masked(code)) % kByteCodes;
   }
 
   template <class Element, class Operand>
@@ -83,10 +81,10 @@ struct Encoder {
       const float scaled = value * kSplitScale;
       return term == 0 ? scaled - tf32_high_half(scaled) : tf32_high_half(scaled);
     }
-    const std::uint32_t leading_one = 1U << (bits - 1);
+    const std::uint32_t leading_one = 1U << (type.bits - 1);
     return bit_cast<float>(operand & 0xff800000U) *
            static_cast<const float*>(
-               factors)[term * leading_one + (significand(value, bits) - leading_one)];
+               factors)[term * leading_one + (significand(value, type.bits) - leading_one)];
   }
 };
 

@@ -27,134 +27,113 @@ __device__ __forceinline__ void change_columns(const Block<T>& block, Change cha
       half[block.index(pixel, lane_index())] = bit_cast<T>(change(sums[pixel], first + pixel));
     }
   }
-  __syncwarp();
+  __syncwarp();  // The next pass gives lanes other sums.
 }
 
-/// The inputs that have a value for each filter, as this lane's filter has them.
-class Column {
- public:
-  template <class T>
-  __device__ __forceinline__ Column(const Work& work, const Block<T>& block)
-      : geometry_(work.geometry),
-        group_(work.piece.origin.group + block.group),
-        filter_(min(block.first_filter + lane_index(), work.filters - 1)) {}
+/// What the epilogue knows of this lane's filter.
+template <class Sum>
+__device__ __forceinline__ FilterTerms<Sum> filter_terms(const Work& work,
+                                                         const Block<Sum>& block) {
+  const std::int64_t group = work.piece.origin.group + block.group;
+  const int filter = min(block.first_filter + lane_index(), work.filters - 1);
+  return {work.epilogue, work.geometry, [&](const ChannelStrides& strides) {
+            return offset_of(work.geometry, strides, group, filter);
+          }};
+}
 
-  /// `Usual` is the type that needs no search.
-  template <class T, class Usual = T>
-  __device__ __forceinline__ T value(const ChannelInput& input, DType usual, T otherwise) const {
-    if (!input.present) return otherwise;
-    const std::int64_t at =
-        geometry_.offset(input.strides.group, group_) + filter_ * input.strides.channel;
-    return input.dtype == usual ? static_cast<const Usual*>(input.data)[at]
-                                : load_as<T>(input.data, input.dtype, at);
-  }
-
- private:
-  const Geometry& geometry_;
-  std::int64_t group_;
-  int filter_;
-};
-
-/// alpha, scale and bias, and relu if nothing is added after them.
-template <class Real>
-class Scaling {
- public:
-  __device__ __forceinline__ Scaling(const Work& work, const Column& column)
-      : factor_(rounded_product(static_cast<Real>(work.epilogue.alpha),
-                                column.value<Real>(work.epilogue.scale, kUsual, 1))),
-        // Adding -0 changes nothing, not even the sign of a zero.
-        bias_(column.value<Real>(work.epilogue.bias, kUsual, -Real{0})),
-        rectifies_(work.passes.rectifies) {}
-
-  __device__ __forceinline__ Real operator()(Real sum) const {
-    const Real value = rounded_product(factor_, sum) + bias_;
-    return rectifies_ && value < 0 ? 0 : value;
-  }
-
- private:
-  static constexpr DType kUsual = std::is_same_v<Real, double> ? DType::f64 : DType::f32;
-
-  Real factor_;
-  Real bias_;
-  bool rectifies_;
-};
-
-/// Takes the zero points out of integer sums, and scales them or adds their integer bias.
-__device__ __forceinline__ void scale_integers(const Work& work, const Block<std::int32_t>& block,
-                                               const Strip& strip) {
+/// The first pass: zero points, scales and the bias, and relu if nothing is added after them.
+template <class Sum>
+__device__ __forceinline__ void scale(const Work& work, const Block<Sum>& block,
+                                      const Strip& strip) {
+  using Real = RealOf<Sum>;
   const Epilogue& epilogue = work.epilogue;
-  const Column column(work, block);
-  const auto offset = column.value<std::int64_t>(epilogue.filter_offset, DType::i64, 0);
-  const auto zero_point = column.value<std::int32_t>(epilogue.w_zero_point, DType::i32, 0);
-  const auto corrected = [&](std::int32_t sum, int pixel) {
-    return sum + offset - zero_point * __shfl_sync(kWholeWarp, strip.window_sum, pixel);
+  const FilterTerms<Sum> terms = filter_terms(work, block);
+  const auto rectify = [&](auto value) { return work.passes.rectifies ? rectified(value) : value; };
+  const auto finish = [&](Real sum) { return rectify(scaled(sum, terms.factor, terms.bias)); };
+  const auto corrected = [&](Sum sum, int pixel) {
+    if constexpr (std::is_integral_v<Sum>) {
+      return without_zero_points(sum, terms.offset, terms.zero_point,
+                                 __shfl_sync(kWholeWarp, strip.window_sum, pixel));
+    } else {
+      return sum;
+    }
   };
-  if (epilogue.stays_integer()) {
-    const auto bias = column.value<std::int64_t, std::int32_t>(epilogue.bias, DType::i32, 0);
-    change_columns(block, [&](std::int32_t sum, int pixel) {
-      const std::int64_t value = corrected(sum, pixel) + bias;
-      return work.passes.rectifies && value < 0 ? 0 : static_cast<std::int32_t>(value);
-    });
-    return;
+  if constexpr (std::is_integral_v<Sum>) {
+    if (epilogue.stays_integer()) {
+      return change_columns(block, [&](Sum sum, int pixel) {
+        return static_cast<std::int32_t>(rectify(corrected(sum, pixel)));
+      });
+    }
   }
-  const Scaling<float> scaling(work, column);
-  if (epilogue.filter_offset.present || epilogue.window_sum.present) {
-    change_columns(block, [&](std::int32_t sum, int pixel) {
-      return scaling(static_cast<float>(corrected(sum, pixel)));
+  if (epilogue.has(Feature::pixel_terms)) {
+    // Read only now, since the main loop has no registers to spare for them.
+    const Pixel own = Strip::pixel_of_lane(work, block.group, block.first_pixel);
+    const auto of_lane = PixelTerms::of(epilogue, [&](const ImageStrides& strides) {
+      return offset_of(work.geometry, strides, own);
+    });
+    change_columns(block, [&](Sum sum, int pixel) {
+      const PixelTerms row{__shfl_sync(kWholeWarp, of_lane.scale, pixel),
+                           __shfl_sync(kWholeWarp, of_lane.zero_point, pixel)};
+      return finish(row.applied(corrected(sum, pixel), terms.per_x_zero_point));
+    });
+  } else if (std::is_integral_v<Sum> && epilogue.has(Feature::zero_points)) {
+    change_columns(block, [&](Sum sum, int pixel) {
+      return finish(static_cast<Real>(corrected(sum, pixel)));
     });
   } else {
-    change_columns(block, [&](std::int32_t sum, int) { return scaling(static_cast<float>(sum)); });
+    change_columns(block, [&](Sum sum, int) { return finish(static_cast<Real>(sum)); });
   }
 }
 
-/// beta, the residual and the activation.
+/// A block, as `add_and_activate` takes it.
 template <class Real>
-__device__ __forceinline__ void alter(const Work& work, const Block<Real>& block,
-                                      const Strip& strip) {
-  const Epilogue& epilogue = work.epilogue;
-#pragma unroll 1
-  for (int addend = epilogue.beta != 0 ? 0 : 1; addend < (epilogue.residual.present ? 2 : 1);
-       ++addend) {
-    const bool is_out = addend == 0;
-    const Real weight = is_out ? static_cast<Real>(epilogue.beta) : 1;
-    const void* data = is_out ? epilogue.out : epilogue.residual.data;
-    const DType dtype = is_out ? epilogue.out_dtype : epilogue.residual.dtype;
-    constexpr int kBatch = 4;
+struct BlockValues {
+  const Work& work;
+  const Block<Real>& block;
+  const Strip& strip;
+
+  template <class Function>
+  __device__ __forceinline__ void combine(Addend addend, const Function& function) const {
+    constexpr int kBatch = 4;  // loads in flight
+    const ImageInput input = work.epilogue.input(addend);
     const auto add = [&](const PlacedSum<Real>(&batch)[kBatch]) {
       Real addends[kBatch] = {};
       const auto load = [&](DType type) {
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          if (batch[i].exists) addends[i] = load_as<Real>(data, type, batch[i].offset);
+          if (batch[i].exists) addends[i] = load_as<Real>(input.data, type, batch[i].offset);
         }
       };
       // With a known type no branch parts the loads, so their latencies overlap.
-      dtype == DType::f32 ? load(DType::f32) : load(dtype);
+      input.dtype == DType::f32 ? load(DType::f32) : load(input.dtype);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) *batch[i].sum += rounded_product(weight, addends[i]);
+      for (int i = 0; i < kBatch; ++i) *batch[i].sum = function(*batch[i].sum, addends[i]);
     };
-    for_each_batch<kBatch>(
-        work, block, is_out ? strip.out : strip.residual,
-        is_out ? epilogue.out_strides.channel : epilogue.residual.strides.channel, add);
+    for_each_batch<kBatch>(work, block, addend == Addend::output ? strip.out : strip.residual,
+                           input.strides.channel, add);
   }
-  if (epilogue.activation != Activation::none && !work.passes.rectifies) {
+
+  template <class Function>
+  __device__ __forceinline__ void map(const Function& function) const {
 #pragma unroll 1
     for (int index = lane_index(); index < kBlockSums; index += kWarp) {
-      block.sums[index] = activate(epilogue.activation, block.sums[index]);
+      block.sums[index] = function(block.sums[index]);
     }
-    __syncwarp();
+    __syncwarp();  // The next pass gives lanes other sums.
   }
-}
+};
 
 template <class Real>
 __device__ __forceinline__ void finish_scaled(const Work& work, const Block<Real>& block,
                                               const Strip& strip) {
   const Epilogue& epilogue = work.epilogue;
-  if (work.passes.alters) alter(work, block, strip);
-  if (epilogue.quantized) {
+  if (work.passes.alters) {
+    add_and_activate<Real>(epilogue, epilogue.activation, BlockValues<Real>{work, block, strip});
+  }
+  if (epilogue.has(Feature::quantized_output)) {
     using Code = std::conditional_t<std::is_same_v<Real, double>, std::int64_t, std::int32_t>;
     change_columns(block, [&](Real value, int) {
-      return Code{work.passes.quantizer(static_cast<float>(value))};
+      return Code{epilogue.quantizer(static_cast<float>(value))};
     });
     store_block<std::uint8_t>(work, block.template as<Code>(), strip);
   } else if constexpr (std::is_same_v<Real, double>) {
@@ -173,7 +152,7 @@ template <MathKind kKind, class Sum>
 __device__ __forceinline__ void finish_block(const Work& work, const Block<Sum>& block,
                                              const Strip& strip, bool suspect) {
   if constexpr (std::is_integral_v<Sum>) {
-    if (work.passes.scales) scale_integers(work, block, strip);
+    if (work.passes.scales) scale(work, block, strip);
     if (work.epilogue.out_dtype == DType::i32) {
       store_block<std::int32_t>(work, block, strip);
     } else if (work.epilogue.out_dtype == DType::i64) {
@@ -185,10 +164,7 @@ __device__ __forceinline__ void finish_block(const Work& work, const Block<Sum>&
     if constexpr (lifts_floats(kKind)) {
       if (suspect) repair<Math<kKind>::kMasked>(work, block);
     }
-    if (work.passes.scales) {
-      const Scaling<Sum> scaling(work, Column(work, block));
-      change_columns(block, [&](Sum sum, int) { return scaling(sum); });
-    }
+    if (work.passes.scales) scale(work, block, strip);
     finish_scaled(work, block, strip);
   }
 }
@@ -232,13 +208,12 @@ __device__ __forceinline__ void store_sums(const Work& work, const Tile& corner,
     unsigned chosen = 1U << (down * kAcross);
 #pragma unroll 1
     for (int left = across; left > 0; --left, chosen *= 2, block.first_filter += kBlockFilters) {
-      __syncwarp();
+      __syncwarp();  // Every lane has finished with the block before.
 #pragma unroll
       for (int source = 0; source < kBlocks; ++source) {
         if ((chosen >> source & 1) != 0) block.fill(&sums[source * kPerBlock]);
       }
-      __syncwarp();
-
+      __syncwarp();  // Lanes now read what others wrote.
       if (work.partial_sums == nullptr) {
         finish_block<kKind>(work, block, strip, suspect);
         continue;

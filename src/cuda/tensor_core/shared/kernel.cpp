@@ -14,19 +14,20 @@ namespace anymul::gpu {
 namespace {
 
 Passes passes_for(const Epilogue& epilogue, const Geometry& geometry, bool integer_sums) {
-  const bool adds = epilogue.beta != 0 || epilogue.residual.present;
-  const bool rectifies = epilogue.activation == Activation::relu && !adds;
+  // The first pass runs for every step that is not known to belong to a later one.
+  constexpr Features kAddends{Feature::beta, Feature::residual};
+  const bool adds = !(epilogue.steps & kAddends).empty();
+  Features alterations = kAddends | Features{Feature::smooth_activation};
+  alterations.add(Feature::relu, adds);
   const auto size = static_cast<std::int64_t>(size_of(epilogue.out_dtype));
   const std::int64_t run = std::min<std::int64_t>(4 * size, kVectorBytes);
-  return {.scales = rectifies || epilogue.alpha != 1 || epilogue.scale.present ||
-                    epilogue.bias.present || epilogue.filter_offset.present ||
-                    epilogue.window_sum.present || (integer_sums && !epilogue.stays_integer()),
-          .rectifies = rectifies,
-          .alters = adds || (epilogue.activation != Activation::none && !rectifies),
+  return {.scales = !epilogue.steps.within(alterations | Features{Feature::quantized_output}) ||
+                    (integer_sums && !epilogue.stays_integer()),
+          .rectifies = epilogue.has(Feature::relu) && !adds,
+          .alters = !(epilogue.steps & alterations).empty(),
           .stores_vectors = geometry.filters % 4 == 0 &&
                             has_aligned_channels(geometry, Box::whole(geometry),
-                                                 epilogue.out_strides, epilogue.out, size, run),
-          .quantizer = Quantizer(epilogue.quantization)};
+                                                 epilogue.out_strides, epilogue.out, size, run)};
 }
 
 class TensorKernel final : public Kernel {
@@ -47,9 +48,9 @@ class TensorKernel final : public Kernel {
     work_.look_up_tables = static_cast<const std::uint32_t*>(keep(tables.look_ups));
     work_.geometry = task.geometry;
     work_.schedule = route_.format.schedule;
-    work_.originals.dtype = task.x.dtype;
-    if (task.arithmetic == Arithmetic::approximate_float) {
-      const Multiplier::Model& model = task.multiplier.model();
+    work_.originals.dtype = task.datapath.x.dtype;
+    if (task.has(Feature::approximate_floats)) {
+      const Multiplier::Model& model = task.multiplier().model();
       work_.originals.core = model.core();
       work_.originals.core.data =
           static_cast<const std::int32_t*>(keep(std::as_bytes(model.core_data())));
@@ -63,7 +64,7 @@ class TensorKernel final : public Kernel {
                        format.position_bytes, scheme_.has_filter_constants);
   }
 
-  void pack_weights(const void* w, std::byte* packed, Stream stream) const override {
+  void pack_weights(const Source& w, std::byte* packed, Stream stream) const override {
     if (!route_.w_in_place) pack_w(packing(w, packed, stream));
     if (scheme_.has_filter_constants) {
       sum_filter_constants(packing(w, packed + route_.packed_w_bytes, stream), w_only_);
@@ -73,7 +74,7 @@ class TensorKernel final : public Kernel {
   void run(const Arguments& arguments) const override {
     Work work = work_;
     work.w.data =
-        route_.w_in_place ? static_cast<const std::byte*>(arguments.w) : arguments.packed_w;
+        route_.w_in_place ? static_cast<const std::byte*>(arguments.w.data) : arguments.packed_w;
     if (scheme_.has_filter_constants) {
       work.filter_constants =
           reinterpret_cast<const std::int32_t*>(arguments.packed_w + route_.packed_w_bytes);
@@ -81,8 +82,8 @@ class TensorKernel final : public Kernel {
     if (choice_.splits > 1) work.partial_sums = arguments.workspace + route_.packed_x_bytes;
     work.epilogue = arguments.epilogue;
     work.passes = passes_for(work.epilogue, work.geometry, is_integer(scheme_.math));
-    work.originals.x = arguments.x;
-    work.originals.w = arguments.w;
+    work.originals.x = arguments.x.data;
+    work.originals.w = arguments.w.data;
 
     const Box whole = Box::whole(work.geometry);
     const Box& box = route_.box;
@@ -106,7 +107,7 @@ class TensorKernel final : public Kernel {
     return tables_.emplace_back(upload(bytes)).get();
   }
 
-  [[nodiscard]] Packing packing(const void* from, std::byte* to, Stream stream) const {
+  [[nodiscard]] Packing packing(const Source& from, std::byte* to, Stream stream) const {
     return {work_.geometry, scheme_, route_.format, from, to, stream};
   }
 
@@ -121,7 +122,7 @@ class TensorKernel final : public Kernel {
     work.w.data += origin.group * work.w.group;
     if (route_.x_in_place) {
       work.x = route_.x;
-      work.x.data = static_cast<const std::byte*>(arguments.x);
+      work.x.data = static_cast<const std::byte*>(arguments.x.data);
     } else {
       const PackedImages images = packed_images(work.geometry, route_.format, box);
       pack_x(packing(arguments.x, arguments.workspace, arguments.stream), work.piece, images);

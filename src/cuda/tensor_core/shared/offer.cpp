@@ -1,9 +1,10 @@
-// The cost model of the tensor-core solvers. Its constants were fitted on an H100.
+// The cost model of the tensor-core solvers.
 
 #include <algorithm>
 #include <cmath>
 #include <initializer_list>
 
+#include "cuda/costs.hpp"
 #include "cuda/tensor_core/shared/route.hpp"
 
 namespace anymul::gpu {
@@ -12,15 +13,6 @@ namespace {
 constexpr std::int64_t kMaxCount = std::int64_t{1} << 30;
 constexpr std::int64_t kMaxRowBytes = std::int64_t{1} << 27;
 constexpr std::size_t kMaxCandidates = 16;
-
-constexpr double kLaunchSeconds = 2e-6;
-constexpr double kPassSeconds = 3e-6;
-/// The share of the memory's bandwidth that a kernel gets.
-constexpr double kMemoryEfficiency = 0.9;
-/// How much of the shorter of arithmetic and memory traffic the longer fails to hide.
-constexpr double kExposed = 0.1;
-constexpr double kIdleWaves = 0.7;
-constexpr double kPackCyclesPerWeight = 0.8;
 
 bool indices_fit(const Geometry& geometry, const Scheme& scheme) {
   const auto fits = [](const Axis& axis) {
@@ -38,7 +30,12 @@ class Estimator {
  public:
   Estimator(const Tier& tier, const Task& task, const DeviceInfo& device, const Scheme& scheme,
             const Route& route)
-      : tier_(tier), task_(task), device_(device), scheme_(scheme), route_(route) {}
+      : tier_(tier),
+        task_(task),
+        device_(device),
+        costs_(costs_of(device)),
+        scheme_(scheme),
+        route_(route) {}
 
   [[nodiscard]] std::optional<Candidate> candidate(const Choice& choice) const {
     const std::int64_t filters = task_.geometry.filters;
@@ -56,25 +53,26 @@ class Estimator {
     const double loop = tier_.cycles(load, device_) / device_.clock_hz;
     if (std::isinf(loop)) return {};
     const double memory = streaming(loop_bytes(), load.tiles);
-    double piece = kLaunchSeconds + std::max(loop, memory) + kExposed * std::min(loop, memory);
+    double piece = costs_.launch_seconds + std::max(loop, memory) +
+                   costs_.exposed_share * std::min(loop, memory);
     if (!route_.x_in_place) {
-      piece += kPassSeconds + moving(x_bytes() + static_cast<double>(route_.packed_x_bytes));
+      piece += costs_.pass_seconds + moving(x_bytes() + static_cast<double>(route_.packed_x_bytes));
     }
-    if (choice.splits > 1) piece += kPassSeconds + moving(1.5 * static_cast<double>(partial));
+    if (choice.splits > 1)
+      piece +=
+          costs_.pass_seconds + moving(costs_.partial_sum_traffic * static_cast<double>(partial));
     return Candidate{choice.config(), piece * static_cast<double>(route_.pieces) + packing_w(),
                      route_.packed_x_bytes + partial,
                      route_.packed_w_bytes + route_.constant_bytes};
   }
 
  private:
-  [[nodiscard]] double moving(double bytes) const {
-    return bytes / (device_.bytes_per_second * kMemoryEfficiency);
-  }
+  [[nodiscard]] double moving(double bytes) const { return moving_seconds(device_, bytes); }
 
   /// Beyond L2, memory is half idle during the first tiles' loads and the last ones' stores.
   [[nodiscard]] double streaming(double bytes, double tiles) const {
     if (bytes <= static_cast<double>(device_.cache_bytes)) return moving(bytes);
-    return moving(bytes) * (1 + kIdleWaves / std::ceil(tiles / device_.processors));
+    return moving(bytes) * (1 + costs_.idle_waves / std::ceil(tiles / device_.processors));
   }
 
   /// Of the caller's x, for one piece.
@@ -82,7 +80,8 @@ class Estimator {
     const Geometry& geometry = task_.geometry;
     return static_cast<double>(geometry.groups() * geometry.images * geometry.rows.input *
                                geometry.columns.input * geometry.channels) *
-           static_cast<double>(size_of(task_.x.dtype)) / static_cast<double>(route_.pieces);
+           static_cast<double>(size_of(task_.datapath.x.dtype)) /
+           static_cast<double>(route_.pieces);
   }
 
   [[nodiscard]] double loop_bytes() const {
@@ -96,14 +95,15 @@ class Estimator {
   [[nodiscard]] double packing_w() const {
     if (task_.prepared_weights || route_.w_in_place) return 0;
     const auto bytes = static_cast<double>(route_.packed_w_bytes);
-    return kPassSeconds + moving(bytes) +
-           bytes / scheme_.element_bytes * kPackCyclesPerWeight /
+    return costs_.pass_seconds + moving(bytes) +
+           bytes / scheme_.element_bytes * costs_.pack_cycles_per_weight /
                (device_.processors * device_.clock_hz);
   }
 
   const Tier& tier_;
   const Task& task_;
   const DeviceInfo& device_;
+  const GpuCosts& costs_;
   const Scheme& scheme_;
   const Route& route_;
 };
@@ -115,6 +115,7 @@ void add_candidates(const Estimator& estimator, Choice choice, int chunks,
                     std::vector<Candidate>& candidates) {
   if (const auto whole = estimator.candidate(choice)) candidates.push_back(*whole);
   std::optional<Candidate> best;
+  // Each split keeps two chunks or more. The steps grow, since near counts differ little in time.
   for (choice.splits = 2; choice.splits <= std::min(chunks / 2, 256);
        choice.splits += 1 + choice.splits / 12) {
     const auto split = estimator.candidate(choice);

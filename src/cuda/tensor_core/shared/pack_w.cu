@@ -29,7 +29,7 @@ struct Job {
 };
 
 /// The weight that an element of x's row meets.
-struct Source {
+struct Origin {
   std::int64_t offset = 0;
   int term = 0;
   int channels = 0;  ///< how many are left from this one on
@@ -37,7 +37,7 @@ struct Source {
   [[nodiscard]] __device__ __forceinline__ bool exists() const { return channels > 0; }
 };
 
-__device__ __forceinline__ Source locate(const Job& job, int x_element, const TermRange& range) {
+__device__ __forceinline__ Origin locate(const Job& job, int x_element, const TermRange& range) {
   const Geometry& geometry = job.geometry;
   const auto [position, element] = job.position_elements.divide(x_element);
   const auto [x_term, channel] = job.term_elements.divide(element);
@@ -53,21 +53,21 @@ template <class Element, int kStep>
 struct Weights {
   static constexpr int kCount = kVectorBytes / sizeof(Element) / kStep;
 
-  Source sources[kCount];
+  Origin origins[kCount];
   OperandOf<Element> operands[kCount];
 
   __device__ __forceinline__ Weights(const Job& job, std::int64_t row, int x_element,
                                      const TermRange& range) {
     if (job.term_elements.value() % (kCount * kStep) == 0) {
-      const Source first = locate(job, x_element, range);
+      const Origin first = locate(job, x_element, range);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
-        sources[i] = {first.offset + i * kStep * job.geometry.w.channel, first.term,
+        origins[i] = {first.offset + i * kStep * job.geometry.w.channel, first.term,
                       first.channels - i * kStep};
       }
     } else {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) sources[i] = locate(job, x_element + i * kStep, range);
+      for (int i = 0; i < kCount; ++i) origins[i] = locate(job, x_element + i * kStep, range);
     }
 
     take_turn_in_stream();  // Only now, so that the offsets overlap the kernel before.
@@ -77,7 +77,7 @@ struct Weights {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         operands[i] =
-            sources[i].exists() ? static_cast<OperandOf<Element>>(from[sources[i].offset]) : 0;
+            origins[i].exists() ? static_cast<OperandOf<Element>>(from[origins[i].offset]) : 0;
       }
     });
     decode_all(job.encoder, operands);
@@ -100,7 +100,7 @@ __device__ __forceinline__ auto encode_vector(const Job& job, std::int64_t row, 
       for (int i = 0; i < kCount; ++i) {
         const int code = i / kTermsPerLookUp;
         const int term = i % kTermsPerLookUp;
-        if (!weights.sources[code].exists() || term >= range.count) continue;
+        if (!weights.origins[code].exists() || term >= range.count) continue;
         factors.values[i] = job.encoder.factor<Element>(weights.operands[code], range.first + term);
       }
       return factors;
@@ -109,9 +109,9 @@ __device__ __forceinline__ auto encode_vector(const Job& job, std::int64_t row, 
   const Weights<Element, 1> weights(job, row, x_byte / sizeof(Element) + vector * kCount, range);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    const Source& source = weights.sources[i];
-    if (!source.exists()) continue;
-    factors.values[i] = job.encoder.factor<Element>(weights.operands[i], source.term + w_chunk);
+    const Origin& origin = weights.origins[i];
+    if (!origin.exists()) continue;
+    factors.values[i] = job.encoder.factor<Element>(weights.operands[i], origin.term + w_chunk);
   }
   return factors;
 }
@@ -182,9 +182,9 @@ void pack_w(const Packing& packing) {
   const int element_bytes = packing.scheme.element_bytes;
   // Sliding changes the order of the sum, but not the rows.
   const Schedule schedule = row_format(geometry, packing.scheme, format.spans_window).schedule;
-  Job job{packing.from,
+  Job job{packing.from.data,
           packing.to,
-          packing.scheme.w,
+          packing.encoder(packing.scheme.w),
           geometry,
           schedule,
           {},
@@ -210,7 +210,7 @@ void sum_filter_constants(const Packing& packing, const std::int32_t* w_only) {
   launch(sum_constants,
          {"filter constants", packing.stream,
           ceil_div(geometry.groups() * geometry.filters, kPackThreads / kWarp), kPackThreads},
-         geometry, packing.scheme.w, packing.from, w_only,
+         geometry, packing.encoder(packing.scheme.w), packing.from.data, w_only,
          reinterpret_cast<std::uint32_t*>(packing.to));
 }
 

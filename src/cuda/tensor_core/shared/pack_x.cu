@@ -53,10 +53,10 @@ __device__ __forceinline__ void load_operands(const Job& job, int position, int 
   }
   const std::int64_t stride = job.geometry.x.channel;
   const auto left = static_cast<int>(job.geometry.channels) - channel;
-  with_unsigned(size_of(job.encoder.type.dtype), [&]<class Source>(Source) {
-    const Source* const from = static_cast<const Source*>(job.x) + offset + channel * stride;
+  with_unsigned(size_of(job.encoder.type.dtype), [&]<class Stored>(Stored) {
+    const Stored* const from = static_cast<const Stored*>(job.x) + offset + channel * stride;
     if (job.loads_vectors && left >= kCount) {
-      const auto vector = *reinterpret_cast<const Vector<Source, kCount>*>(from);
+      const auto vector = *reinterpret_cast<const Vector<Stored, kCount>*>(from);
 #pragma unroll
       for (int i = 0; i < kCount; ++i) operands[i] = static_cast<Operand>(vector.values[i]);
     } else {
@@ -118,6 +118,7 @@ __global__ void __launch_bounds__(kPackThreads, 5) pack_vectors(const __grid_con
 
   OperandOf<Element> operands[kCount];
   if (exists) load_operands(job, position, vector * kCount, operands);
+  // The table is first read below, so its copy has overlapped the loads.
   if constexpr (sizeof(Element) == 1) __syncthreads();
   if (!exists) return;
 
@@ -167,7 +168,7 @@ __global__ void __launch_bounds__(kPackThreads) pack_positions(const __grid_cons
 
 void pack_x(const Packing& packing, const Piece& piece, const PackedImages& images) {
   const Geometry& geometry = packing.geometry;
-  const Encoder& encoder = packing.scheme.x;
+  const Encoder encoder = packing.encoder(packing.scheme.x);
   const int element_bytes = packing.scheme.element_bytes;
   const int term_bytes = packing.format.term_elements * element_bytes;
   const int vectors = ceil_div(term_bytes, kVectorBytes);
@@ -175,7 +176,7 @@ void pack_x(const Packing& packing, const Piece& piece, const PackedImages& imag
   const int adjacent =
       geometry.x.channel == 1 ? vectors : std::min(vectors, element_bytes == 1 ? 4 : 2);
   const Job job{
-      packing.from,
+      packing.from.data,
       packing.to,
       encoder,
       geometry,
@@ -194,7 +195,7 @@ void pack_x(const Packing& packing, const Piece& piece, const PackedImages& imag
       has_aligned_channels(
           geometry,
           {geometry.groups(), geometry.images, geometry.rows.input, geometry.columns.input},
-          geometry.x, packing.from, static_cast<std::int64_t>(size_of(encoder.type.dtype)),
+          geometry.x, packing.from.data, static_cast<std::int64_t>(size_of(encoder.type.dtype)),
           kVectorBytes)};
 
   with_unsigned(element_bytes, [&]<class Element>(Element) {

@@ -8,6 +8,7 @@ namespace {
 /// One thread for each run of four sums, so that all of a block's loads are in flight at once.
 constexpr int kThreads = kBlockSums / 4;
 
+/// The epilogue fits 80 registers, or 128 in fp64, so that many blocks can wait for memory at once.
 template <MathKind kKind>
 __global__ void __launch_bounds__(kThreads, kKind == MathKind::f64 ? 4 : 6)
     finish_kernel(const __grid_constant__ Work work) {
@@ -34,6 +35,7 @@ __global__ void __launch_bounds__(kThreads, kKind == MathKind::f64 ? 4 : 6)
 
   bool suspect = false;
   if constexpr (lifts_floats(kKind)) suspect = any_suspect<Math<kKind>::kMasked>(total.values);
+  // Also the barrier after which the first warp may read all the sums.
   suspect = __syncthreads_or(suspect);
   if (warp_index() == 0) {
     finish_block<kKind>(work, block, Strip(work, block.group, block.first_pixel), suspect);

@@ -14,9 +14,15 @@ struct Packing {
   const Geometry& geometry;
   const Scheme& scheme;
   const RowFormat& format;
-  const void* from;
+  const Source& from;
   std::byte* to;
   Stream stream;
+
+  /// One of the scheme's, for this call.
+  [[nodiscard]] Encoder encoder(Encoder of_scheme) const {
+    of_scheme.quantizer = from.quantizer;
+    return of_scheme;
+  }
 };
 
 /// Encodes the part of x that `piece` reads, as `images`.

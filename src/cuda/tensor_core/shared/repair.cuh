@@ -91,6 +91,7 @@ __device__ __forceinline__ void repair(const Work& work, const Block<float>& blo
       if (lane == column) block.at(row, column) = sum;
     }
   }
+  // The next pass gives lanes other sums.
   __syncwarp();
 }
 

@@ -5,13 +5,9 @@
 namespace anymul::gpu {
 namespace {
 
-constexpr std::size_t kAlignment = 256;
 constexpr int kWidestTile = 256;
+/// Leaves the plan room for its own additions within 256 MB.
 constexpr std::size_t kMaxWorkspace = std::size_t{240} << 20;
-
-std::size_t aligned(std::int64_t bytes) {
-  return round_up(static_cast<std::size_t>(bytes), kAlignment);
-}
 
 std::int64_t pieces_of(const Box& whole, const Box& piece) {
   return ceil_div(whole.groups, piece.groups) * ceil_div(whole.images, piece.images) *
@@ -59,25 +55,27 @@ std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme&
 
   if (!route.w_in_place) {
     route.packed_w_bytes =
-        aligned(geometry.groups() * packed_weights(geometry, route.format).group);
+        block_bytes(geometry.groups() * packed_weights(geometry, route.format).group);
   }
   if (scheme.has_filter_constants) {
     route.constant_bytes =
-        aligned((geometry.groups() * round_up(geometry.filters, 2) + kWidestTile) * 4);
+        block_bytes((geometry.groups() * round_up(geometry.filters, 2) + kWidestTile) * 4);
   }
 
   // The plan puts weights that are not prepared into the workspace too. If they alone are too many,
   // small pieces would gain nothing.
   std::size_t budget = std::min(task.workspace_limit, kMaxWorkspace);
   const std::size_t taken =
-      2 * kAlignment + (task.prepared_weights ? 0 : route.packed_w_bytes + route.constant_bytes);
-  if (taken < budget) budget = std::max(budget - taken, kAlignment) / kAlignment * kAlignment;
+      2 * kBlockAlignment +
+      (task.prepared_weights ? 0 : route.packed_w_bytes + route.constant_bytes);
+  if (taken < budget)
+    budget = std::max(budget - taken, kBlockAlignment) / kBlockAlignment * kBlockAlignment;
 
   if (!route.x_in_place) {
     route.box = largest_box(geometry, route.format, static_cast<std::int64_t>(budget));
     const PackedImages images = packed_images(geometry, route.format, route.box);
     if (!take(images.view) || (slides && route.box.columns != columns.output)) return {};
-    route.packed_x_bytes = aligned(images.bytes);
+    route.packed_x_bytes = block_bytes(images.bytes);
     route.pieces = pieces_of(Box::whole(geometry), route.box);
   }
   route.spare_bytes = budget - std::min(budget, route.packed_x_bytes);
@@ -107,8 +105,8 @@ Tiling tiling_for(const Box& box, std::int64_t filters, const Choice& choice) {
 
 std::size_t partial_sum_bytes(const Box& box, std::int64_t filters, MathKind math, int splits) {
   if (splits == 1) return 0;
-  return aligned(splits * box.groups * round_up(box.pixels(), kBlockPixels) *
-                 round_up(filters, kBlockFilters) * (math == MathKind::f64 ? 8 : 4));
+  return block_bytes(splits * box.groups * round_up(box.pixels(), kBlockPixels) *
+                     round_up(filters, kBlockFilters) * (math == MathKind::f64 ? 8 : 4));
 }
 
 }  // namespace anymul::gpu

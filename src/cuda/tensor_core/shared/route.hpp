@@ -5,38 +5,10 @@
 #include <cstdint>
 #include <optional>
 
+#include "cuda/tensor_core/shared/choice.hpp"
 #include "cuda/tensor_core/shared/rows.hpp"
-#include "cuda/tensor_core/shared/tier.hpp"
 
 namespace anymul::gpu {
-
-/// How much of x one chunk holds.
-enum class Reach : std::uint8_t {
-  tap,
-  span,   ///< see `RowFormat::spans_window`
-  slide,  ///< see `ActivationRows::slides`
-  skew,   ///< see `ActivationRows::skewed`
-  skew_and_slide,
-};
-
-/// What a `Config` means to the tensor-core solvers.
-struct Choice {
-  TileShape tile;
-  int splits = 1;
-  Reach reach = Reach::tap;
-  bool looks_up = false;
-
-  [[nodiscard]] Config config() const {
-    return {tile.pixels, tile.filters, splits,
-            tile.cluster * 100 + (looks_up ? 10 : 0) + static_cast<int>(reach)};
-  }
-  static Choice from(const Config& config) {
-    return {{config[0], config[1], config[3] / 100},
-            config[2],
-            static_cast<Reach>(config[3] % 10),
-            config[3] / 10 % 10 != 0};
-  }
-};
 
 struct Route {
   RowFormat format;

@@ -23,18 +23,17 @@ constexpr int kTf32Bits = 11;
 Scheme declined(std::string reason) { return {.declined = std::move(reason)}; }
 
 Scheme start(const Task& task, MathKind math, Encoding encoding) {
-  const Multiplier& multiplier = task.multiplier;
   return {.math = math,
           .element_bytes = element_bytes(math),
-          .x = {encoding, task.x, multiplier.format(), multiplier.x_bits()},
-          .w = {encoding, task.w, multiplier.format(), multiplier.w_bits()}};
+          .x = {encoding, task.datapath.x},
+          .w = {encoding, task.datapath.w}};
 }
 
 /// The index into `ByteTerms` of what `Encoder` looks up at `index`.
 std::size_t term_index(const Encoder& encoder, int index) {
   if (encoder.needs_decoding()) return index;
   const int code = encoder.type.dtype == DType::i8 ? static_cast<std::int8_t>(index) : index;
-  return static_cast<std::uint8_t>(masked_code(encoder.format, encoder.bits, code));
+  return static_cast<std::uint8_t>(encoder.type.masked(code));
 }
 
 template <class Factors>
@@ -62,12 +61,10 @@ std::vector<TermRange> phases_of(const std::vector<ByteTerm>& terms, int longest
 }
 
 Scheme integer_scheme(const Task& task, bool looks_up) {
-  if (!task.byte_codes) return declined("operands are wider than 8 bits");
-  if (!task.sums_fit_int32) return declined("sums may not fit int32");
   if (task.epilogue.out_dtype == DType::i64 && !task.epilogue.is_plain()) {
     return declined("an epilogue on int64 sums");
   }
-  if (task.x.dtype == DType::f64 || task.w.dtype == DType::f64) {
+  if (task.has(Feature::float64)) {
     return declined("operands are quantised from float64");
   }
   const ByteTerms* terms = task.byte_terms();
@@ -81,8 +78,7 @@ Scheme integer_scheme(const Task& task, bool looks_up) {
   }
   scheme.x.terms = looks_up ? 1 : count;
   scheme.w.terms = count;
-  scheme.x.padding =
-      static_cast<std::uint8_t>(masked_code(scheme.x.format, scheme.x.bits, task.pad_value));
+  scheme.x.padding = static_cast<std::uint8_t>(task.datapath.x.padding);
   const Geometry& geometry = task.geometry;
   const bool padded = geometry.rows.reads_padding() || geometry.columns.reads_padding();
   scheme.x_is_ready =
@@ -101,7 +97,7 @@ std::uint32_t term_mask(std::uint32_t significand_bits, bool in_bf16) {
 }
 
 Scheme lifted_float_scheme(const Task& task) {
-  const FloatTerms* lifted = task.multiplier.model().float_terms();
+  const FloatTerms* lifted = task.multiplier().model().float_terms();
   if (lifted == nullptr) return declined("the multiplier does not separate");
   if (lifted->significant_bits > kTf32Bits) {
     return declined(fmt::format("factors of {} bits do not fit TF32", lifted->significant_bits));
@@ -131,12 +127,12 @@ Scheme lifted_float_scheme(const Task& task) {
 }
 
 Scheme exact_float_scheme(const Task& task) {
-  const DType dtype = task.x.dtype;
-  const MathKind math = dtype == DType::f16                   ? MathKind::f16
-                        : dtype == DType::bf16                ? MathKind::bf16
-                        : dtype == DType::f64                 ? MathKind::f64
-                        : task.precision == Precision::strict ? MathKind::split_tf32
-                                                              : MathKind::tf32;
+  const DType dtype = task.datapath.x.dtype;
+  const MathKind math = dtype == DType::f16                     ? MathKind::f16
+                        : dtype == DType::bf16                  ? MathKind::bf16
+                        : dtype == DType::f64                   ? MathKind::f64
+                        : task.precision() == Precision::strict ? MathKind::split_tf32
+                                                                : MathKind::tf32;
   Scheme scheme = start(task, math, Encoding::verbatim);
   scheme.x_is_ready = true;
   scheme.w_is_ready = math != MathKind::split_tf32;
@@ -177,15 +173,13 @@ std::vector<std::byte> float_factors(const FloatTerms& terms, std::vector<float>
 Scheme scheme_for(const Task& task, bool looks_up) {
   if (task.is_integer()) return integer_scheme(task, looks_up);
   if (looks_up) return declined("only codes are looked up");
-  if (task.precision == Precision::ordered) return declined("tensor cores choose their own order");
-  return task.arithmetic == Arithmetic::exact_float ? exact_float_scheme(task)
-                                                    : lifted_float_scheme(task);
+  return task.is_exact() ? exact_float_scheme(task) : lifted_float_scheme(task);
 }
 
 FactorTables factor_tables(const Task& task, const Scheme& scheme) {
   FactorTables tables;
   if (scheme.w.encoding == Encoding::float_factors) {
-    const FloatTerms& terms = *task.multiplier.model().float_terms();
+    const FloatTerms& terms = *task.multiplier().model().float_terms();
     tables.w = float_factors(terms, &FloatTerm::w);
     if (scheme.x.encoding == Encoding::float_factors)
       tables.x = float_factors(terms, &FloatTerm::x);

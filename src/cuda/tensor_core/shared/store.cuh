@@ -20,8 +20,7 @@ struct Strip {
   __device__ __forceinline__ Strip(const Work& work, int group, int first_pixel) {
     const Epilogue& epilogue = work.epilogue;
     const int lane = lane_index();
-    const Pixel pixel =
-        work.piece.whole(group, min(first_pixel + lane % kBlockPixels, work.piece.pixels - 1));
+    const Pixel pixel = pixel_of_lane(work, group, first_pixel);
     out = offset_of(work.geometry, epilogue.out_strides, pixel);
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
@@ -31,8 +30,16 @@ struct Strip {
       residual = offset_of(work.geometry, epilogue.residual.strides, pixel);
     }
     if (epilogue.window_sum.present) {
-      window_sum = read<std::int64_t>(epilogue.window_sum, work.geometry, pixel, 0);
+      window_sum = static_cast<const std::int64_t*>(
+          epilogue.window_sum.data)[offset_of(work.geometry, epilogue.window_sum.strides, pixel)];
     }
+  }
+
+  /// Lanes past the last pixel repeat it.
+  static __device__ __forceinline__ Pixel pixel_of_lane(const Work& work, int group,
+                                                        int first_pixel) {
+    return work.piece.whole(group,
+                            min(first_pixel + lane_index() % kBlockPixels, work.piece.pixels - 1));
   }
 };
 
@@ -76,7 +83,7 @@ __device__ __forceinline__ void for_each_batch(const Work& work, const Block<T>&
                           pixel < pixels && 2 * pair + own < filters};
     });
   }
-  __syncwarp();
+  __syncwarp();  // The next pass gives lanes other sums.
 }
 
 /// Sums are read a batch ahead, so that their latencies overlap.

@@ -49,14 +49,21 @@ Offer offer_tier(const Tier& tier, const Task& task, const DeviceInfo& device);
 std::unique_ptr<Kernel> build_tier(const Tier& tier, const Task& task, const DeviceInfo& device,
                                    const Config& config);
 
+std::string describe_tier(const Config& config);
+
+/// Tensor cores multiply bytes into int32, and choose the order of a float sum themselves.
+inline constexpr Features kTensorCoreFeatures =
+    kEveryProduct | kEpilogueSteps | Features{Feature::float64, Feature::quantized_operands};
+
 template <const Tier& kTier>
 constexpr Solver solver_for(std::string_view name) {
   return {
-      name,
+      name, kTensorCoreFeatures,
       [](const Task& task, const DeviceInfo& device) { return offer_tier(kTier, task, device); },
       [](const Task& task, const DeviceInfo& device, const Config& config) {
         return build_tier(kTier, task, device, config);
-      }};
+      },
+      describe_tier};
 }
 
 extern const Tier kHopperTier;

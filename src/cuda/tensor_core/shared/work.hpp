@@ -6,10 +6,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 #include "arithmetic/epilogue.hpp"
-#include "arithmetic/quantizer.hpp"
 #include "core/geometry.hpp"
 #include "cuda/common/divide.cuh"
 #include "multiplier/core.hpp"
@@ -65,17 +63,38 @@ constexpr bool is_integer(MathKind kind) {
 
 /// Such a loop lifts in registers. It also moves each chunk's sum into ordinary registers, because
 /// tensor cores truncate as they accumulate.
-constexpr bool lifts_floats(MathKind kind) { return kind >= MathKind::masked_bf16; }
+constexpr bool lifts_floats(MathKind kind) {
+  return kind == MathKind::masked_bf16 || kind == MathKind::masked_tf32 ||
+         kind == MathKind::split_tf32;
+}
 
-constexpr bool lifts_in_registers(MathKind kind) { return kind >= MathKind::looked_up_int8; }
+constexpr bool lifts_in_registers(MathKind kind) {
+  return kind == MathKind::looked_up_int8 || lifts_floats(kind);
+}
 
 /// Calls `visit` with `kind` as its template argument.
 template <class Visit>
 void with_math(MathKind kind, Visit visit) {
-  [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    ((kind == MathKind{kIndex} ? visit.template operator()<MathKind{kIndex}>() : void()), ...);
+  switch (kind) {
+    case MathKind::f16:
+      return visit.template operator()<MathKind::f16>();
+    case MathKind::bf16:
+      return visit.template operator()<MathKind::bf16>();
+    case MathKind::tf32:
+      return visit.template operator()<MathKind::tf32>();
+    case MathKind::f64:
+      return visit.template operator()<MathKind::f64>();
+    case MathKind::int8:
+      return visit.template operator()<MathKind::int8>();
+    case MathKind::looked_up_int8:
+      return visit.template operator()<MathKind::looked_up_int8>();
+    case MathKind::masked_bf16:
+      return visit.template operator()<MathKind::masked_bf16>();
+    case MathKind::masked_tf32:
+      return visit.template operator()<MathKind::masked_tf32>();
+    case MathKind::split_tf32:
+      return visit.template operator()<MathKind::split_tf32>();
   }
-  (std::make_index_sequence<static_cast<std::size_t>(MathKind::split_tf32) + 1>());
 }
 
 constexpr int element_bytes(MathKind kind) {
@@ -239,7 +258,6 @@ struct Passes {
   bool rectifies = false;       ///< relu, as part of that pass
   bool alters = false;          ///< beta, the residual or any other activation
   bool stores_vectors = false;  ///< runs of four filters are dense and aligned in the output
-  Quantizer quantizer{Quantization{}};
 };
 
 struct Work {

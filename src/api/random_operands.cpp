@@ -1,0 +1,56 @@
+#include "api/random_operands.hpp"
+
+#include <algorithm>
+
+#include "core/layout.hpp"
+#include "problem/details.hpp"
+
+namespace anymul {
+
+RandomOperands::RandomOperands(Problem problem) : problem_(std::move(problem)) {
+  const Multiplier& multiplier = problem_.details().task.multiplier();
+  const auto operand = [&](const TensorSpec& spec, measure::Role role) {
+    return make(spec, measure::distribution_for(multiplier, spec.dtype, role));
+  };
+  const measure::Distribution small{0, 1, 0, 0};
+  operands_ = {operand(problem_.operands().x, measure::Role::x),
+               operand(problem_.operands().w, measure::Role::w)};
+  for_each_optional(
+      [&](std::string_view /*name*/, const auto& spec, auto& view) {
+        if (spec) view = make(*spec, small);
+      },
+      problem_.operands(), operands_);
+  out_ = make(problem_.output(), small);
+}
+
+double RandomOperands::time(const Choice& choice, const measure::TimerOptions& options) const {
+  const Plan plan = make_plan(problem_, choice);
+  Operands operands = operands_;
+  // Fresh ones, so that the forms of the candidates do not pile up.
+  std::optional<PreparedWeights> weights;
+  if (choice.task.prepared_weights) {
+    plan.prepare(weights.emplace(operands_.w));
+    operands.w = weights->view();
+  }
+  const Device device = out_.spec.device;
+  const std::size_t bytes = plan.workspace_bytes();
+  const Tensor workspace(TensorSpec::dense(DType::u8, {static_cast<std::int64_t>(bytes)}, device));
+  const auto call = [&](Stream stream) {
+    plan.run(
+        operands, out_,
+        {stream, {static_cast<std::byte*>(workspace.data), bytes}, weights ? &*weights : nullptr});
+  };
+  return measure::time_call(device, call, options).median;
+}
+
+TensorView RandomOperands::make(const TensorSpec& spec, const measure::Distribution& distribution) {
+  const Extent extent = extent_of(spec);
+  const std::int64_t before = round_up(-extent.begin, 16) + spec.alignment % 16;
+  const auto elements = (before + extent.end) / static_cast<std::int64_t>(size_of(spec.dtype));
+  const Tensor& memory = tensors_.emplace_back(measure::random_tensor(
+      TensorSpec::dense(spec.dtype, {std::max<std::int64_t>(elements, 1)}, spec.device),
+      distribution, static_cast<std::uint32_t>(tensors_.size())));
+  return {static_cast<std::byte*>(memory.data) + before, spec};
+}
+
+}  // namespace anymul
