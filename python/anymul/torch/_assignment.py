@@ -50,6 +50,10 @@ class Assignment:
         self._rules = tuple((_regex(pattern), self.choices[pattern]) for pattern in ranked[::-1])
         self._unmatched = Choice("exact")
 
+    def keep(self, layers: Mapping[str, Choice]) -> None:
+        """Gives `layers`, which have moved, the multipliers that they had."""
+        self.choices = self.choices | dict(layers)
+
     def of(self, layer: str) -> Choice:
         if layer in self.choices:
             return self.choices[layer]

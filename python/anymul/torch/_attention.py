@@ -7,26 +7,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from anymul.torch._frame import Frame
+from anymul.torch._masking import attend
 
 
-def _additive(mask: Tensor, hidden: bool) -> Tensor:
-    """Turns a boolean mask, in which `hidden` marks what is not seen, into terms of the scores."""
-    return torch.where(mask == hidden, -math.inf, 0.0) if mask.dtype == torch.bool else mask
-
-
-def _attend(
-    frame: Frame, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, dropout: float
-) -> tuple[Tensor, Tensor]:
-    """The result and the probabilities, on operands with at least one batch axis."""
-    scores = frame.matmul("qk", q, k.mT) * scale
-    if mask is None:
-        probabilities = scores.softmax(-1)
-    else:
-        # As in PyTorch's own kernels, a query that sees no key gives zeros.
-        blind = mask.isneginf().all(-1, keepdim=True)
-        probabilities = (scores + mask.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0)
-    probabilities = functional.dropout(probabilities.to(v.dtype), dropout, dropout > 0)
-    return frame.matmul("pv", probabilities, v), probabilities
+def _additive(mask: Tensor) -> Tensor:
+    """Turns a boolean mask, which is true where a key is hidden, into terms of the scores."""
+    return torch.where(mask, -math.inf, 0.0) if mask.dtype == torch.bool else mask
 
 
 def scaled_dot_product(
@@ -41,15 +27,15 @@ def scaled_dot_product(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    mask = None if attn_mask is None else _additive(attn_mask, hidden=False)
-    if is_causal:
-        future = query.new_full((query.size(-2), key.size(-2)), -math.inf).triu(1)
-        mask = future if mask is None else mask + future
+    if attn_mask is not None and hasattr(attn_mask, "_materialize"):
+        attn_mask = attn_mask._materialize(query.device)  # a CausalBias, whose data mean nothing
     if enable_gqa:
         key = key.repeat_interleave(query.size(-3) // key.size(-3), -3)
         value = value.repeat_interleave(query.size(-3) // value.size(-3), -3)
     scale = query.size(-1) ** -0.5 if scale is None else scale
-    return _attend(frame, query, key, value, mask, scale, dropout_p)[0]
+    return attend(
+        frame, query, key, value, attn_mask, is_causal=is_causal, scale=scale, dropout=dropout_p
+    )[0]
 
 
 def multi_head(
@@ -108,16 +94,18 @@ def multi_head(
 
     mask = None
     if attn_mask is not None:
-        mask = _additive(attn_mask, hidden=True)
+        mask = _additive(attn_mask)
         mask = mask.unflatten(0, (batch, num_heads)) if mask.dim() == 3 else mask
     if key_padding_mask is not None:
-        padding = _additive(key_padding_mask, hidden=True).reshape(batch, 1, 1, -1)
+        padding = _additive(key_padding_mask).reshape(batch, 1, 1, -1)
         mask = padding if mask is None else mask + padding
     if mask is not None:
         mask = functional.pad(mask, (0, int(bias_k is not None) + int(add_zero_attn)))
 
     dropout = dropout_p if training else 0.0
-    mixed, probabilities = _attend(frame, q, k, v, mask, q.size(-1) ** -0.5, dropout)
+    mixed, probabilities = attend(
+        frame, q, k, v, mask, is_causal=False, scale=q.size(-1) ** -0.5, dropout=dropout
+    )
     mixed = mixed.permute(2, 0, 1, 3).flatten(2)
     out = frame.linear("out_proj", mixed, out_proj_weight, out_proj_bias)
     if need_weights and average_attn_weights:

@@ -1,7 +1,7 @@
 """Runs a model on batches as data loaders give them."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -35,9 +35,10 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _input_count(model: nn.Module) -> int | None:
-    """How many positional arguments `forward` requires; None if it takes any number."""
-    parameters = inspect.signature(model.forward).parameters.values()
+def _input_count(function: Callable[..., Any]) -> int | None:
+    """How many positional arguments it requires; None if it takes any number."""
+    function = function.forward if isinstance(function, nn.Module) else function
+    parameters = inspect.signature(function).parameters.values()
     required = sum(
         parameter.default is parameter.empty
         and parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
@@ -48,14 +49,15 @@ def _input_count(model: nn.Module) -> int | None:
     return max(required, 1)
 
 
-def run(model: nn.Module, batch: Any) -> Any:
-    """Calls `model` on its own device. Items that it does not require, such as labels, are left."""
+def run(model: nn.Module, batch: Any, method: Callable[..., Any] | None = None) -> Any:
+    """Calls `model`, or a method, on its device. Items that it does not require are left."""
+    function = model if method is None else method
     device = next((tensor.device for tensor in chain(model.parameters(), model.buffers())), None)
 
     def moved(value: Any) -> Any:
         return value.to(device) if isinstance(value, Tensor) else value
 
     if isinstance(batch, Mapping):
-        return model(**{name: moved(value) for name, value in batch.items()})
-    inputs = batch[: _input_count(model)] if isinstance(batch, (tuple, list)) else [batch]
-    return model(*map(moved, inputs))
+        return function(**{name: moved(value) for name, value in batch.items()})
+    inputs = batch[: _input_count(function)] if isinstance(batch, (tuple, list)) else [batch]
+    return function(*map(moved, inputs))

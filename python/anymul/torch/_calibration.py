@@ -2,19 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from anymul.torch._batches import Batches, each_batch, evaluating, run
-from anymul.torch._conversion import (
-    Correction,
-    Multiplication,
-    Ranges,
-    conversion_of,
-    converted_root,
-)
+from anymul.torch._batches import Batches, each_batch
+from anymul.torch._conversion import Correction, Multiplication, Ranges
+from anymul.torch._frame import EXPERTS, GENERAL
+from anymul.torch._provenance import Provenance
+from anymul.torch._warnings import warn_of_calibration
+from anymul.torch._watching import Callee, Subject
 
 _BINS = 2**16
 
@@ -26,11 +23,13 @@ class _Spread:
     """
 
     def __init__(self, percentile: float | None) -> None:
+        self.is_learned = True  # each of them was computed from parameters alone
         self._percentile = percentile
         self._least, self._most = math.inf, -math.inf
         self._counts = torch.zeros(_BINS if percentile else 0, dtype=torch.int64, device="cpu")
 
-    def add(self, values: Tensor, layer: str) -> None:
+    def add(self, values: Tensor, layer: str, is_learned: bool) -> None:
+        self.is_learned &= is_learned
         if values.numel() == 0:
             return
         least, most = (limit.float().item() for limit in values.aminmax())
@@ -44,7 +43,7 @@ class _Spread:
     def limits(self) -> tuple[float, float]:
         if self._least > self._most:
             return 0.0, 0.0
-        if not self._percentile:
+        if not self._percentile or self.is_learned:
             return self._least, self._most
         bins = self._counts.nonzero().flatten()
         values, order = (bins - _BINS // 2).short().view(torch.bfloat16).float().sort()
@@ -53,64 +52,86 @@ class _Spread:
         if clipped == 0:
             return self._least, self._most
         least, most = values[ranks > clipped][0], values[ranks >= ranks[-1] - clipped][0]
+        if least == 0 == most:  # values so sparse that clipping would leave none
+            return self._least, self._most
         return least.item(), most.item()
 
 
-def _observe(
-    model: nn.Module, batches: Batches, observer: Callable[[Multiplication], Tensor]
-) -> None:
-    root = converted_root(model)
-    with evaluating(root), conversion_of(root).observed(observer):
-        for batch in each_batch(batches):
-            run(root, batch)
-
-
-def calibrate(model: nn.Module, batches: Batches, *, percentile: float | None = None) -> None:
+def calibrate(model: Callee, batches: Batches, *, percentile: float | None = None) -> None:
     """Measures the range of each activation in exact arithmetic, for any integer multiplier.
 
     A range runs from the least value to the greatest. With `percentile`, such as 99.99, the rest
-    of the values is clipped at either end. Earlier ranges and bias corrections are dropped.
+    of the values is clipped at either end. Earlier ranges and bias corrections are dropped. Given
+    a method of the model, such as `model.encode`, this changes only the layers that it reaches.
     """
     if percentile is not None and not 50 < percentile <= 100:
         raise ValueError(f"percentile is {percentile}; expected more than 50 and at most 100")
+    subject = Subject(model)
+    provenance = Provenance(subject.module)
     x_spreads: dict[str, _Spread] = {}
     w_spreads: dict[str, _Spread] = {}
 
     def measure(call: Multiplication) -> Tensor:
-        x_spreads.setdefault(call.name, _Spread(percentile)).add(call.x, call.name)
-        if not call.has_weights:
-            w_spreads.setdefault(call.name, _Spread(percentile)).add(call.w, call.name)
+        def add(spreads: dict[str, _Spread], operand: Tensor, values: Tensor) -> None:
+            if call.name not in spreads:
+                spreads[call.name] = _Spread(percentile)
+            spreads[call.name].add(values, call.name, provenance.is_learned(operand))
+
+        x, w = call.product.multiplied(call.x, call.w)
+        add(x_spreads, call.x, x)
+        is_matrix = call.label in GENERAL and call.w.dim() == 2
+        if not (call.has_weights or (is_matrix and provenance.is_learned(call.w))):
+            add(w_spreads, call.w, w)
         return call.exact()
 
-    _observe(model, batches, measure)
-    conversion = conversion_of(model)
-    conversion.corrections = {}
-    conversion.ranges = {
-        layer: Ranges(spread.limits(), w_spreads[layer].limits() if layer in w_spreads else None)
-        for layer, spread in x_spreads.items()
-    }
+    masked_by_hand: set[str] = set()
+    for batch in each_batch(batches):
+        with provenance:
+            tally = subject.watch(batch, measure)
+        masked_by_hand.update(tally.masked_by_hand())
+
+    conversion = subject.conversion
+    if subject.is_whole:
+        conversion.ranges, conversion.corrections, conversion.masked_by_hand = {}, {}, set()
+    conversion.masked_by_hand |= masked_by_hand
+    for layer, x in x_spreads.items():
+        w = w_spreads.get(layer)
+        learned = (x.is_learned, w is not None and w.is_learned)
+        conversion.ranges[layer] = Ranges(x.limits(), None if w is None else w.limits(), learned)
+        conversion.corrections.pop(layer, None)
+    warn_of_calibration(conversion)
 
 
-def correct_bias(model: nn.Module, batches: Batches) -> None:
+def correct_bias(model: Callee, batches: Batches) -> None:
     """Cancels the mean error that its multiplier makes in each output channel of each layer.
 
-    A correction applies only while the layer has the multiplier for which it was measured.
+    A correction applies only while the layer has the multiplier for which it was measured. Given
+    a method of the model, this changes only the layers that it reaches.
     """
-    conversion = conversion_of(model)
+    subject = Subject(model)
+    conversion = subject.conversion
     totals: dict[str, Tensor] = {}
     counts: Counter[str] = Counter()
 
+    def has_own_weights(call: Multiplication) -> bool:
+        if call.label == EXPERTS:
+            return False
+        ranges = conversion.ranges.get(call.name)
+        return call.has_weights or (ranges is not None and ranges.w is None)
+
     def measure(call: Multiplication) -> Tensor:
         exact = call.exact()
-        if call.has_weights and exact.numel() and not conversion.assignment.of(call.name).is_exact:
+        is_approximate = not conversion.assignment.of(call.name).is_exact
+        if is_approximate and exact.numel() and has_own_weights(call):
             errors = exact.float() - conversion.uncorrected(call, call.bias).float()
             errors = errors.movedim(call.product.out_channel_axis, -1).flatten(0, -2)
             totals[call.name] = totals.get(call.name, 0) + errors.sum(0, dtype=torch.float64)
             counts[call.name] += len(errors)
         return exact
 
-    _observe(model, batches, measure)
-    conversion.corrections = {
+    for batch in each_batch(batches):
+        subject.watch(batch, measure)
+    conversion.corrections = ({} if subject.is_whole else conversion.corrections) | {
         layer: Correction(conversion.assignment.of(layer).key, (total / counts[layer]).float())
         for layer, total in totals.items()
     }

@@ -7,18 +7,21 @@ from itertools import chain
 from typing import Literal, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_iter
 
 import anymul
+from anymul.torch._adoption import conversion_of, forward_of, install, named_modules
 from anymul.torch._assignment import Assignment, Multipliers, matches_any
 from anymul.torch._batches import Batches, each_batch
 from anymul.torch._calibration import calibrate, correct_bias
-from anymul.torch._conversion import ATTRIBUTE, Conversion, conversion_of, converted_root
+from anymul.torch._conversion import ATTRIBUTE, Conversion, converted_root
 from anymul.torch._folding import fold_batch_norms
-from anymul.torch._frame import LABELS
+from anymul.torch._frame import LABELS, joined
 from anymul.torch._gradients import check_gradient
-from anymul.torch._intercept import Forward
+from anymul.torch._methods import multiplying_methods
 from anymul.torch._state import add_state_hooks
+from anymul.torch._warnings import warn_of_calibration
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -54,9 +57,9 @@ def convert(
     if calibration is None and (percentile is not None or fold_batch_norm or bias_correction):
         raise ValueError("percentile, fold_batch_norm and bias_correction need calibration=batches")
 
-    converted = copy.deepcopy(model)
+    converted = _copy(model)
     if calibration is None:
-        _install(converted, gradient, folded=[])
+        _install(converted, model, gradient, folded=[])
         set_multiplier(converted, multiplier)
         return converted
 
@@ -65,7 +68,8 @@ def convert(
         calibration = list(calibration)
     batches = each_batch(calibration)
     first = next(batches)
-    _install(converted, gradient, fold_batch_norms(converted, first) if fold_batch_norm else [])
+    folded = fold_batch_norms(converted, first) if fold_batch_norm else []
+    _install(converted, model, gradient, folded)
     calibrate(converted, chain([first], batches), percentile=percentile)
     set_multiplier(converted, multiplier)
     if bias_correction:
@@ -84,8 +88,8 @@ def set_multiplier(model: nn.Module, multiplier: Multipliers) -> None:
     assignment = Assignment(multiplier)
     _check_assignment(assignment, conversion.gradient, is_calibrated=bool(conversion.ranges))
 
-    modules = [name for name, _ in converted_root(model).named_modules()]
-    known = {*modules, *conversion.ranges}
+    modules = named_modules(converted_root(model))
+    known = {*modules.values(), *conversion.ranges}
     for key, choice in assignment.choices.items():
         if matches_any(key, known):
             continue
@@ -94,16 +98,19 @@ def set_multiplier(model: nn.Module, multiplier: Multipliers) -> None:
         if not (may_be_unseen and matches_any(key, _possible_layers(modules, key))):
             raise ValueError(f"no layer matches {key!r}; anymul.torch.report lists their names")
     conversion.assignment = assignment
+    warn_of_calibration(conversion)
 
 
-def _possible_layers(modules: list[str], key: str) -> list[str]:
+def _possible_layers(modules: dict[nn.Module, str], key: str) -> list[str]:
     """Before a model has run, any of its modules might call any function, any number of times."""
-    return [
-        f"{module}.{label}{count}".removeprefix(".")
-        for module in modules
-        for label in LABELS
-        for count in ("", *re.findall(r"_\d+$", key))
-    ]
+    calls = [label + count for label in LABELS for count in ("", *re.findall(r"_\d+$", key))]
+    layers = []
+    for module, name in modules.items():
+        places = [name, *(joined(name, method) for method in multiplying_methods(module))]
+        stacks = [own for own, p in module.named_parameters(recurse=False) if len(p.size()) == 3]
+        layers += [joined(place, call) for place in places for call in calls]
+        layers += [joined(name, stack) for stack in stacks]
+    return layers
 
 
 def _check_assignment(assignment: Assignment, gradient: str, *, is_calibrated: bool) -> None:
@@ -126,13 +133,25 @@ def _check_convertible(model: nn.Module) -> None:
             raise TypeError(f"{place} is TorchScript, which hides its multiplications")
         if hasattr(module, "_orig_mod") or module._compiled_call_impl is not None:
             raise TypeError(f"{place} is compiled: convert first, then call torch.compile")
-        if isinstance(vars(module).get("forward"), Forward):
+        if forward_of(module) is not None:
             raise ValueError(f"{place} is converted already: use anymul.torch.set_multiplier")
 
 
-def _install(model: nn.Module, gradient: str, folded: list[nn.Module]) -> None:
+def _copy(model: Model) -> Model:
+    """PyTorch copies no tensor that has a history, such as the `weight` that pruning computes."""
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in tree_iter(vars(module))
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, computed)
+
+
+def _install(model: nn.Module, original: nn.Module, gradient: str, folded: list[nn.Module]) -> None:
     conversion = Conversion(gradient)
+    conversion.originals.update(original.modules())
     setattr(model, ATTRIBUTE, conversion)
     add_state_hooks(model)
-    for name, module in model.named_modules():
-        module.forward = Forward(conversion, name, module, is_folded=module in folded)
+    for module, name in named_modules(model).items():
+        install(conversion, name, module).is_folded = module in folded

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from anymul.torch import _attention
+from anymul.torch import _attention, _experts
 from anymul.torch._frame import Frame
 from anymul.torch._products import Convolution
 
@@ -72,6 +72,11 @@ def _matmul(frame: Frame, input: Tensor, other: Tensor) -> Tensor:
 
 def _reflected_matmul(frame: Frame, self: Tensor, other: Tensor) -> Tensor:
     return frame.matmul("matmul", other, self)
+
+
+def _bmm(frame: Frame, input: Tensor, mat2: Tensor) -> Tensor:
+    out = _experts.gathered(frame, input, mat2)
+    return frame.matmul("matmul", input, mat2) if out is None else out
 
 
 def _mm(frame: Frame, input: Tensor, mat2: Tensor) -> Tensor:
@@ -153,8 +158,8 @@ CONVERTED: dict[Callable[..., Any], Callable[..., Any]] = {
     Tensor.__rmatmul__: _reflected_matmul,
     torch.mm: _mm,
     Tensor.mm: _mm,
-    torch.bmm: _mm,
-    Tensor.bmm: _mm,
+    torch.bmm: _bmm,
+    Tensor.bmm: _bmm,
     torch.addmm: _addmm,
     Tensor.addmm: _addmm,
     torch.baddbmm: _baddbmm,
@@ -163,24 +168,3 @@ CONVERTED: dict[Callable[..., Any], Callable[..., Any]] = {
     functional.scaled_dot_product_attention: _attention.scaled_dot_product,
     functional.multi_head_attention_forward: _attention.multi_head,
 }
-
-# Sums of products that stay exact, by name. The first lines catch other spellings of the above.
-UNCONVERTED = frozenset(
-    """
-    conv1d conv2d linear matmul mm bmm addmm addmm_ baddbmm baddbmm_ einsum
-    scaled_dot_product_attention flex_attention convolution _convolution
-    conv3d conv_transpose1d conv_transpose2d conv_transpose3d conv_tbc deform_conv2d
-    bilinear lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell
-    mv addmv dot vdot inner outer ger addr addbmm tensordot kron chain_matmul matrix_power
-    linalg_multi_dot linalg_vecdot linalg_matrix_power cdist cosine_similarity
-    _int_mm _scaled_mm _grouped_mm _sparse_mm _sparse_addmm
-    """.split()  # noqa: SIM905
-)
-
-# These scale each element once, and stay exact.
-ELEMENTWISE = frozenset(
-    """
-    mul mul_ multiply __mul__ __rmul__ __imul__ addcmul addcmul_ square prelu
-    batch_norm instance_norm group_norm layer_norm rms_norm
-    """.split()  # noqa: SIM905
-)

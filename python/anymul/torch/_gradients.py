@@ -1,6 +1,6 @@
 """The backward pass of the custom ops."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -43,12 +43,21 @@ def _zero_where_clipped(grad: Tensor, values: Tensor, to: anymul.Quantization) -
 
 
 @dataclass(frozen=True)
-class _Backward:
+class Backward:
     product: Product
     arithmetic: Arithmetic
     gradient: str
+    hidden: Tensor | None = None  # the elements of x that made no product
 
     def __call__(
+        self, grad: Tensor, x: Tensor, w: Tensor, needed: tuple[bool, ...]
+    ) -> tuple[Tensor | None, Tensor | None]:
+        arithmetic = self.arithmetic.measured(x, w)
+        if arithmetic is not self.arithmetic:
+            return replace(self, arithmetic=arithmetic)._differentiate(grad, x, w, needed)
+        return self._differentiate(grad, x, w, needed)
+
+    def _differentiate(
         self, grad: Tensor, x: Tensor, w: Tensor, needed: tuple[bool, ...]
     ) -> tuple[Tensor | None, Tensor | None]:
         product = self.product
@@ -58,7 +67,7 @@ class _Backward:
             and any(product.padding)
             and (self.gradient != STRAIGHT_THROUGH or not product.is_symmetric)
         ):
-            unpadded = _Backward(product.unpadded(), self.arithmetic, self.gradient)
+            unpadded = Backward(product.unpadded(), self.arithmetic, self.gradient)
             grad_x, grad_w = unpadded(grad, product.pad(x), w, needed)
             return None if grad_x is None else product.crop(grad_x), grad_w
 
@@ -104,6 +113,8 @@ class _Backward:
         for term in range(_slopes.term_count(key, along)):
             factors = [_slopes.factor(codes[i].codes, key, along, i, term) for i in (0, 1)]
             factors[other] = factors[other] * codes[other].scale
+            if self.hidden is not None:
+                factors[0] = factors[0].masked_fill(self.hidden, 0)
             x, w = (factor.to(grad.dtype) for factor in factors)
             total = total + factors[along] * self._adjoint(along, grad, x, w)
         return total
@@ -125,7 +136,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     check_gradient(gradient, arithmetic.multiplier)
     if arithmetic.multiplier.format == "native":
         gradient = STRAIGHT_THROUGH
-    ctx.formula = _Backward(product, arithmetic, gradient)
+    ctx.formula = Backward(product, arithmetic, gradient)
     ctx.save_for_backward(x, w)
 
 

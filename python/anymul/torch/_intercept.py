@@ -1,113 +1,217 @@
-"""Catches the multiplications of a running model.
+"""Catches the calls of a converted model's modules.
 
 Models multiply through functions as often as through modules, so no module is replaced. Instead,
-each `forward` runs under a torch function mode, which knows the innermost module.
+each gets stand-ins for a few of its methods, which run the originals under a torch function mode.
 """
 
-import warnings
-from collections.abc import Callable, Sequence
-from types import CodeType
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from types import CodeType, MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.nn.modules import module as every_module
+from torch.nn.parameter import is_lazy
+from torch.utils._pytree import tree_any
 
+from anymul.torch import _adoption, _mode
+from anymul.torch._checkpointing import wrap_checkpointing
 from anymul.torch._conversion import Conversion, Tally
-from anymul.torch._frame import Frame
-from anymul.torch._functions import CONVERTED, ELEMENTWISE, UNCONVERTED
+from anymul.torch._frame import Frame, joined
 
 
-class _Interceptor(TorchFunctionMode):
-    def __init__(self, frame: Frame) -> None:
-        super().__init__()
-        self.frame = frame
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in CONVERTED and _is_convertible(args, kwargs):
-            result = CONVERTED[func](self.frame, *args, **kwargs)
-            if result is not None:
-                return result
-        if func is functional.batch_norm and self.frame.is_folded:
-            return args[0]
-        result = func(*args, **kwargs)
-        if self.frame.tally is not None:
-            self._count_exact(func, args, result)
-        return result
-
-    def _count_exact(self, func: Callable[..., Any], args: Sequence[Any], result: object) -> None:
-        operation = getattr(func, "__name__", "").partition(".")[0]
-        if operation in ELEMENTWISE:
-            if isinstance(result, Tensor) and result.is_floating_point():
-                self.frame.count_exact(operation.strip("_"), result.numel())
-        elif operation in UNCONVERTED and not (operation == "einsum" and _is_unary(args[0])):
-            self.frame.count_exact(operation, None)
-            place = repr(self.frame.name) if self.frame.name else "the model's own forward"
-            warnings.warn(f"anymul: {operation} in {place} stays exact", stacklevel=1)
+def _release(attributes: dict[str, Any], _module: object) -> None:
+    for name in [name for name, value in attributes.items() if isinstance(value, StandIn)]:
+        del attributes[name]
 
 
-def _is_unary(equation: str) -> bool:
-    return "," not in equation
+class StandIn:
+    """Takes the place of one method, among the attributes of one module.
 
+    A reference to the module would be a cycle, and keep a dropped model in memory. Yet a method
+    must outlive its module, as in `convert(...).forward(x)`. So this holds the module's attributes,
+    and leaves them when the module dies.
+    """
 
-def _is_convertible(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    if "out" in kwargs or "out_dtype" in kwargs:
-        return False
-    for operand in (*args[:3], *kwargs.values()):
-        if isinstance(operand, Tensor):
-            return operand.is_floating_point() and operand.layout == torch.strided
-    return True
+    attribute: str
 
+    def _bind(self, module: nn.Module, original: Callable[..., Any] | None) -> None:
+        """`original` is None for the method of the module's class."""
+        self._attributes = vars(module)
+        self._kind = type(module)
+        self._module = weakref.ref(module)
+        self._watcher = weakref.ref(module, partial(_release, self._attributes))
+        is_own = original == MethodType(getattr(type(module), self.attribute), module)
+        self._original = None if is_own else original
 
-class Forward:
-    """Stands in for one module's `forward`."""
+    @property
+    def module(self) -> nn.Module:
+        module = self._module()
+        if module is None:
+            module = object.__new__(self._kind)
+            vars(module).update(self._attributes)
+        return module
 
-    def __init__(
-        self, conversion: Conversion, name: str, module: nn.Module, *, is_folded: bool
-    ) -> None:
-        self.__wrapped__ = module.forward  # `inspect.signature` follows this
-        self.conversion = conversion
-        self.name = name
-        self.module = module
-        self.is_layer = isinstance(module, (nn.Conv1d, nn.Conv2d, nn.Linear)) or any(
-            own == "weight" and weight.dim() > 1
-            for own, weight in module.named_parameters(recurse=False)
-        )
-        self.is_folded = is_folded
+    def _method(self, module: nn.Module) -> Callable[..., Any]:
+        if self._original is not None:
+            return self._original
+        return partial(getattr(type(module), self.attribute), module)
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        """`inspect.signature` follows this."""
+        if self._original is not None:
+            return self._original
+        return MethodType(getattr(self._kind, self.attribute), self.module)
 
     @property
     def __code__(self) -> CodeType:
         """`torch.export` takes `forward` for a function."""
         return self.__wrapped__.__code__
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for mode in _get_current_function_mode_stack():
-            if isinstance(mode, _Interceptor):
-                return self._call_inside(mode, args, kwargs)
-        tally = None if torch.compiler.is_compiling() else Tally()
-        with _Interceptor(self._frame(tally)):
-            result = self.__wrapped__(*args, **kwargs)
-        if tally is not None:
-            self.conversion.latest = tally
+    def __getstate__(self) -> dict[str, Any]:
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return public | {"module": self.module, "__wrapped__": self._original}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        module, original = state.pop("module"), state.pop("__wrapped__")
+        vars(self).update(state)
+        self._bind(module, original)
+
+
+class Forward(StandIn):
+    """Stands in for `forward`, and knows the module's place in the model."""
+
+    attribute = "forward"
+    is_new = False  # put in after `convert`, and not yet adopted
+    computes_weights = False  # a parametrization
+
+    def __init__(self, conversion: Conversion, name: str, module: nn.Module) -> None:
+        self.conversion = conversion
+        self.name = name
+        self.is_layer = isinstance(module, (nn.Conv1d, nn.Conv2d, nn.Linear)) or any(
+            not is_lazy(weight) and weight.dim() > 1
+            for weight in (module._parameters.get("weight"), module._buffers.get("weight_mask"))
+            if weight is not None
+        )
+        self.is_folded = False
+        self._bind(module, module.forward)
+
+    def _bind(self, module: nn.Module, original: Callable[..., Any] | None) -> None:
+        super()._bind(module, original)
+        wrap_checkpointing()
+        if self.name == "":
+            self.conversion.root = self._module
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        module = self.module
+        if self.is_folded and module.training and isinstance(module, nn.SyncBatchNorm):
+            module.training = False  # in training it would not call batch_norm, which is skipped
+            try:
+                return self(*args, **kwargs)
+            finally:
+                module.training = True
+        if self.computes_weights and _mode.running() is None:
+            return self._method(module)(*args, **kwargs)
+        return self.enter(module, self._frame, self._method(module), args, kwargs)
+
+    def _frame(self, module: nn.Module) -> Frame:
+        frame = Frame(self.conversion, self.name, module, self.is_layer and self.name != "")
+        frame.is_folded = self.is_folded
+        if self.computes_weights:
+            frame.exact_because = "it computes weights, in a parametrization"
+        return frame
+
+    def enter(
+        self,
+        module: nn.Module,
+        make_frame: Callable[[nn.Module], Frame],
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+    ) -> Any:
+        """Runs `function` in a new frame: within the model's present call, or as a call itself."""
+        mode, conversion = _mode.running(), self.conversion
+        if mode is not None and mode.frame.conversion is conversion:
+            outer, frame = mode.frame, make_frame(module)
+            frame.tally, frame.observer = outer.tally, outer.observer
+            if isinstance(module, nn.Softmax):
+                outer.has_probabilities = outer.has_scores
+            return mode.run(frame, function, args, kwargs)
+        if torch.compiler.is_compiling():
+            return _mode.run(make_frame(module), function, args, kwargs)
+
+        if module._modules or conversion.layout is None:
+            _adoption.refresh(conversion)
+        frame, watch = make_frame(module), conversion.watch
+        # Another thread that calls a part of the model is taken to work for the watched call.
+        if watch is not None and (self.name != "" or watch.thread == threading.get_ident()):
+            frame.tally, frame.observer = watch.tally, watch.observer
+        else:
+            frame.tally = Tally()
+        result = _mode.run(frame, function, args, kwargs)
+        conversion.latest = frame.tally
         return result
 
-    def _call_inside(self, mode: _Interceptor, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        outer = mode.frame
-        mode.frame = self._frame(outer.tally)
-        try:
-            return self.__wrapped__(*args, **kwargs)
-        finally:
-            mode.frame = outer
 
-    def _frame(self, tally: Tally | None) -> Frame:
-        return Frame(
-            self.conversion, self.name, self.is_layer, self.is_folded, self.module.training, tally
-        )
+class HookedCall(StandIn):
+    """Stands in for the method that runs a module's hooks, whose own products stay exact."""
+
+    attribute = "_call_impl"
+
+    def __init__(self, forward: Forward, module: nn.Module) -> None:
+        self.forward = forward
+        self._bind(module, None)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        module = self.module
+        if (
+            module._forward_hooks
+            or module._forward_pre_hooks
+            or every_module._global_forward_hooks
+            or every_module._global_forward_pre_hooks
+        ) and not self.forward.computes_weights:
+            return self.forward.enter(module, self._frame, self._method(module), args, kwargs)
+        return type(module)._call_impl(module, *args, **kwargs)
+
+    def _frame(self, module: nn.Module) -> Frame:
+        frame = Frame(self.forward.conversion, self.forward.name, module)
+        frame.exact_because = "it is in a hook"
+        return frame
+
+
+class Method(StandIn):
+    """Stands in for another method that multiplies, so that it can be called by itself."""
+
+    def __init__(self, forward: Forward, module: nn.Module, attribute: str) -> None:
+        self.forward = forward
+        self.attribute = attribute
+        self._bind(module, None)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        module, mode, forward = self.module, _mode.running(), self.forward
+        method = self._method(module)
+        if mode is not None and mode.frame.conversion is forward.conversion:
+            if mode.frame.tally is not None and mode.frame.exact_because is None:
+                forward.conversion.positions[forward.name, self.attribute] = mode.frame.position()
+            return method(*args, **kwargs)
+        # Without activations it is upkeep, such as merging or initialising weights.
+        if forward.computes_weights or not tree_any(_is_activation, (args, kwargs)):
+            return method(*args, **kwargs)
+        return forward.enter(module, self._frame, method, args, kwargs)
+
+    def _frame(self, module: nn.Module) -> Frame:
+        """The products have the names, and so the ranges, that they have within `forward`."""
+        conversion, name = self.forward.conversion, self.forward.name
+        frame = Frame(conversion, joined(name, self.attribute), module)
+        if (name, self.attribute) in conversion.positions:
+            frame.go_to(conversion.positions[name, self.attribute])
+        return frame
+
+
+def _is_activation(value: object) -> bool:
+    return isinstance(value, Tensor) and not isinstance(value, nn.Parameter)

@@ -2,7 +2,8 @@
 
 Both take floats and give floats of x's type. `multiplier` is a key or a multiplier string. An
 integer multiplier quantises x over `x_range`, and w over `w_range` or, without one, channel by
-channel. `keep_weights` says that w will come again, so that preparing it pays.
+channel. A range of (0, 0) stands for the operand's own extremes. `keep_weights` says that w will
+come again, so that preparing it pays.
 """
 
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ def _operands(
     x: Tensor, w: Tensor, bias: Tensor | None, axis: int, arithmetic: Arithmetic, keep: bool
 ) -> dict[str, Any]:
     """The arguments that `anymul.conv2d` and `anymul.matmul` share."""
+    arithmetic = arithmetic.measured(x, w)
     weights = weights_of(w, axis, arithmetic, x.dtype, keep=keep)
     arguments = {"x": x, "w": weights.operand, "multiplier": arithmetic.multiplier}
     if not is_integer(arithmetic.multiplier):
@@ -92,7 +94,7 @@ def conv2d(
     return out
 
 
-def _matmul_output(x: Tensor, w: Tensor, *_: object) -> Tensor:
+def matmul_output(x: Tensor, w: Tensor, *_: object) -> Tensor:
     batch = torch.broadcast_shapes(x.shape[:-2], w.shape[:-2]) if w.dim() > 2 else x.shape[:-2]
     return x.new_empty((*batch, x.size(-2), w.size(-1)))
 
@@ -109,11 +111,11 @@ def matmul(
     keep_weights: bool,
 ) -> Tensor:
     """`x @ w + bias`, on operands of two or more axes."""
-    out = _matmul_output(x, w)
+    out = matmul_output(x, w)
     arithmetic = Arithmetic(multiplier, x_range, w_range)
     anymul.matmul(**_operands(x, w, bias, -1, arithmetic, keep_weights), out=out)
     return out
 
 
 conv2d.register_fake(_conv2d_output)
-matmul.register_fake(_matmul_output)
+matmul.register_fake(matmul_output)

@@ -22,9 +22,13 @@ class MatrixProduct:
     w_channel_axis: ClassVar[int] = -1
     out_channel_axis: ClassVar[int] = -1
 
-    def depth(self, w: Tensor) -> int:
-        """The products in one output."""
-        return w.size(-2)
+    def count(self, out: Tensor, w: Tensor) -> int | Tensor:
+        """The products that were made. A count that depends on data stays on its device."""
+        return out.numel() * w.size(-2)
+
+    def multiplied(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
+        """The values of each operand that take part in a product, in any shape."""
+        return x, w
 
     def exact(self, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         return x @ w if bias is None else functional.linear(x, w.mT, bias)
@@ -71,8 +75,11 @@ class Convolution:
     def unpadded(self) -> "Convolution":
         return Convolution(self.stride, (0, 0, 0, 0), self.dilation, self.groups)
 
-    def depth(self, w: Tensor) -> int:
-        return w.size(1) * w.size(2) * w.size(3)
+    def count(self, out: Tensor, w: Tensor) -> int:
+        return out.numel() * w.size(1) * w.size(2) * w.size(3)
+
+    def multiplied(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
+        return x, w
 
     def exact(self, x: Tensor, w: Tensor, bias: Tensor | None) -> Tensor:
         if not self.is_symmetric:

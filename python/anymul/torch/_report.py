@@ -4,10 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
-
-from anymul.torch._batches import evaluating, run
-from anymul.torch._conversion import conversion_of, converted_root
+from anymul.torch._frame import joined
+from anymul.torch._warnings import MASKED_BY_HAND, UNCALIBRATED, uncalibrated
+from anymul.torch._watching import Callee, Subject
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,14 @@ class Report:
     """(module, operation) of the sums of products that cannot, such as a 3-D convolution."""
     elementwise: tuple[Layer, ...]
     """Normalisations and `*`, which stay exact, by module. Each output counts as one product."""
+    notes: tuple[tuple[str, str], ...] = ()
+    """(name, remark): why each of `unconverted` is exact, and which layers need attention."""
 
     @property
     def exact(self) -> tuple[str, ...]:
         """Where a sum of products stayed exact, by choice or for want of support."""
         chosen = [layer.name for layer in self.layers if layer.multiplier == "exact"]
-        forced = [f"{name}.{operation}".removeprefix(".") for name, operation in self.unconverted]
+        forced = [joined(*place) for place in self.unconverted]
         return (*chosen, *forced)
 
     def __str__(self) -> str:
@@ -55,22 +56,23 @@ class Report:
         elementwise = ", ".join(f"{operation} ({count:,})" for operation, count in scalings.items())
         lines.append(f"exact sums of products: {', '.join(self.exact) or 'none'}")
         lines.append(f"exact element-wise products: {elementwise or 'none'}")
+        places: dict[str, list[str]] = {}
+        for name, remark in self.notes:
+            places.setdefault(remark, []).append(name)
+        lines += [f"{', '.join(names)}: {remark}" for remark, names in places.items()]
         return "\n".join(lines)
 
 
-def report(model: nn.Module, batch: Any = None) -> Report:
+def report(model: Callee, batch: Any = None) -> Report:
     """Lists the multiplications that `model` makes on `batch`, or made in its latest eager call."""
-    root = converted_root(model)
-    conversion = conversion_of(root)
-    if batch is not None:
-        with evaluating(root), conversion.observed(lambda call: call.exact()):
-            run(root, batch)
-    tally = conversion.latest
+    subject = Subject(model)
+    conversion = subject.conversion
+    tally = conversion.latest if batch is None else subject.watch(batch, lambda call: call.exact())
     if tally is None:
         raise ValueError("the model has not run yet: give report a batch")
     return Report(
         tuple(
-            Layer(name, operation, conversion.assignment.of(name).name, products)
+            Layer(name, operation, conversion.assignment.of(name).name, int(products))
             for (name, operation), products in tally.layers.items()
         ),
         tuple(place for place, products in tally.others.items() if products is None),
@@ -78,5 +80,10 @@ def report(model: nn.Module, batch: Any = None) -> Report:
             Layer(name, operation, "exact", products)
             for (name, operation), products in tally.others.items()
             if products is not None
+        ),
+        (
+            *((joined(*place), f"exact, since {why}") for place, why in tally.reasons.items()),
+            *((name, MASKED_BY_HAND) for name in tally.masked_by_hand()),
+            *((name, UNCALIBRATED) for name in uncalibrated(conversion)),
         ),
     )

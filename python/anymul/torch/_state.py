@@ -2,6 +2,8 @@
 
 anymul.version                                   1
 anymul.LAYER.range                               x's least and most value, then w's if any
+anymul.LAYER.learned                             whether x, and w, come from parameters, if one does
+anymul.LAYER.masked_by_hand                      true, where attention is written out with a mask
 anymul.LAYER.correction.MULTIPLIER_FINGERPRINT   one offset per output channel
 """
 
@@ -12,10 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from anymul.torch._conversion import Correction, Ranges, conversion_of
+from anymul.torch._adoption import conversion_of
+from anymul.torch._conversion import Correction, Ranges
+from anymul.torch._warnings import warn_of_calibration
 
 _VERSION = 1
-_ENTRY = re.compile(r"(?P<layer>.+)\.(range|correction\.(?P<key>[^.]+))")
+_ENTRY = re.compile(
+    r"(?P<layer>.+)\.(?P<kind>range|learned|masked_by_hand|correction\.(?P<key>[^.]+))"
+)
 
 
 def add_state_hooks(model: nn.Module) -> None:
@@ -30,6 +36,10 @@ def _save(model: nn.Module, state: dict[str, Any], prefix: str, _metadata: objec
     for layer, ranges in conversion.ranges.items():
         limits = torch.tensor([*ranges.x, *(ranges.w or ())], dtype=torch.float32, device="cpu")
         state[f"{prefix}anymul.{layer}.range"] = limits
+        if any(ranges.learned):
+            state[f"{prefix}anymul.{layer}.learned"] = torch.tensor(ranges.learned, device="cpu")
+        if layer in conversion.masked_by_hand:
+            state[f"{prefix}anymul.{layer}.masked_by_hand"] = torch.tensor(True, device="cpu")
     for layer, (key, offsets) in conversion.corrections.items():
         state[f"{prefix}anymul.{layer}.correction.{key}"] = offsets
 
@@ -42,6 +52,7 @@ def _ranges(entry: str, limits: Tensor) -> Ranges:
 
 
 def _load(model: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
+    conversion = conversion_of(model)
     prefix += "anymul."
     if f"{prefix}version" not in state:
         return  # the original model's checkpoint: the calibration stays
@@ -49,12 +60,21 @@ def _load(model: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> N
     if version != _VERSION:
         raise ValueError(f"{prefix}version is {version}, but this release reads {_VERSION}")
 
-    ranges, corrections = {}, {}
+    ranges, corrections, learned, masked_by_hand = {}, {}, {}, set()
     for entry in list(state):
         if entry.startswith(prefix) and (match := _ENTRY.fullmatch(entry, len(prefix))):
-            if match["key"]:
-                corrections[match["layer"]] = Correction(match["key"], state.pop(entry).clone())
+            layer, value = match["layer"], state.pop(entry)
+            if match["kind"] == "range":
+                ranges[layer] = _ranges(entry, value)
+            elif match["kind"] == "learned":
+                learned[layer] = (bool(value[0]), bool(value[1]))
+            elif match["kind"] == "masked_by_hand":
+                masked_by_hand.add(layer)
             else:
-                ranges[match["layer"]] = _ranges(entry, state.pop(entry))
-    conversion = conversion_of(model)
-    conversion.ranges, conversion.corrections = ranges, corrections
+                corrections[layer] = Correction(match["key"], value.clone())
+    conversion.ranges = {
+        layer: limits._replace(learned=learned.get(layer, limits.learned))
+        for layer, limits in ranges.items()
+    }
+    conversion.corrections, conversion.masked_by_hand = corrections, masked_by_hand
+    warn_of_calibration(conversion)

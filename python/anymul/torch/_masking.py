@@ -1,0 +1,168 @@
+"""Attention in which a masked position makes no product.
+
+Its probability is zero, but a circuit's T(0, w) need not be. So the kernels multiply everywhere,
+and what they added for masked positions is taken out again in integers, which leaves no trace.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+import anymul
+from anymul.torch import _ops
+from anymul.torch._arithmetic import Arithmetic
+from anymul.torch._frame import Frame
+from anymul.torch._gradients import Backward
+from anymul.torch._products import MatrixProduct
+from anymul.torch._quantization import Codes
+
+# An additive term masks from here down. It is -10,000, the mildest in common use, in bf16.
+_MASKING_TERM = -9984.0
+
+
+def attend(
+    frame: Frame,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    *,
+    is_causal: bool,
+    scale: float,
+    dropout: float,
+) -> tuple[Tensor, Tensor]:
+    """The result and the probabilities. `mask` is true where a key is seen, or adds to scores."""
+    if mask is None and not is_causal:
+        probabilities = (frame.matmul("qk", q, k.mT) * scale).softmax(-1)
+        probabilities = functional.dropout(probabilities.to(v.dtype), dropout, dropout > 0)
+        return frame.matmul("pv", probabilities, v), probabilities
+
+    is_triangle = mask is None
+    if mask is None or is_causal:
+        past = q.new_ones((q.size(-2), k.size(-2)), dtype=torch.bool).tril()
+        hiding = False if mask is None or mask.dtype == torch.bool else -math.inf
+        mask = past if mask is None else torch.where(past, mask, hiding)
+    mask = mask.expand(*mask.shape[:-2], mask.size(-2) if mask.dim() > 1 else 1, k.size(-2))
+    hidden = ~mask if mask.dtype == torch.bool else mask <= _MASKING_TERM
+
+    scores = frame.multiply("qk", _Scores(hidden, is_triangle), q, k.mT, has_weights=False) * scale
+    probabilities = _softmax(scores, mask, hidden).to(v.dtype)
+    probabilities = functional.dropout(probabilities, dropout, dropout > 0)
+    out = frame.multiply(
+        "pv",
+        _Mixture(hidden, is_triangle),
+        probabilities.masked_fill(hidden, 0),
+        v.masked_fill(hidden.all(-2).unsqueeze(-1), 0),  # padding may hold NaN
+        has_weights=False,
+    )
+    if mask.dtype != torch.bool:
+        # Where finite terms mask a whole row, PyTorch averages the values.
+        out = torch.where(hidden.all(-1, keepdim=True), probabilities @ v, out)
+    return out, probabilities
+
+
+def _softmax(scores: Tensor, mask: Tensor, hidden: Tensor) -> Tensor:
+    """As in PyTorch's own kernels, a row of nothing but false or minus infinity gives zeros."""
+    if mask.dtype != torch.bool:
+        scores = scores.to(torch.promote_types(scores.dtype, torch.float32)) + mask
+        hidden = mask.isneginf() | (hidden & ~hidden.all(-1, keepdim=True))
+    blind = hidden.all(-1, keepdim=True)
+    scores = scores.masked_fill(hidden, -math.inf).masked_fill(blind, 0)
+    return scores.softmax(-1).masked_fill(blind, 0)
+
+
+@dataclass(frozen=True)
+class _Masked(MatrixProduct):
+    hidden: Tensor  # broadcasts to (..., queries, keys)
+    is_triangle: bool
+
+    def count(self, out: Tensor, w: Tensor) -> int | Tensor:
+        repeats = out.numel() * w.size(-2) // max(self.hidden.numel(), 1)
+        if not self.is_triangle:
+            return (~self.hidden).sum() * repeats
+        queries, keys = self.hidden.shape
+        side = min(queries, keys)
+        return (side * (side + 1) // 2 + (queries - side) * keys) * repeats
+
+
+def _unless(hidden: Tensor, values: Tensor) -> Tensor:
+    return values.masked_select(~hidden)
+
+
+class _Scores(_Masked):
+    def multiplied(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
+        queries, keys = self.hidden.all(-1, keepdim=True), self.hidden.all(-2, keepdim=True)
+        return _unless(queries, x), _unless(keys, w)
+
+
+class _Mixture(_Masked):
+    def multiplied(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
+        return _unless(self.hidden, x), _unless(self.hidden.all(-2).unsqueeze(-1), w)
+
+    def approximate(
+        self, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, gradient: str, keep: bool
+    ) -> Tensor:
+        if how.x_range is None:  # a float multiplier gives zero for zero
+            return super().approximate(x, w, bias, how, gradient, keep)
+        out: Tensor = _masked_matmul(x, w, self.hidden, how.key, how.x_range, how.w_range, gradient)
+        return out
+
+
+@cache
+def zero_has_products(multiplier: anymul.Multiplier) -> bool:
+    """Whether T(0, w) is other than 0 for some code of an integer multiplier."""
+    codes = Codes.of(multiplier.format, multiplier.w_bits)
+    w = np.arange(codes.low, codes.high + 1, dtype=np.int32)[None]
+    x = np.zeros((1, 1), np.int32)
+    return bool(anymul.matmul(x, w, multiplier=multiplier, out_dtype="int64").any())
+
+
+@torch.library.custom_op("anymul::masked_matmul", mutates_args=())
+def _masked_matmul(
+    x: Tensor,
+    w: Tensor,
+    hidden: Tensor,
+    multiplier: str,
+    x_range: Sequence[float],
+    w_range: Sequence[float] | None,
+    gradient: str,
+) -> Tensor:
+    """`x @ w` in integers, without the products of the `hidden` elements of x, which are zero."""
+    how = Arithmetic(multiplier, x_range, w_range).measured(x, w)
+    for_x, for_w = how.x_quantization, how.w_quantization
+    if for_w is None:
+        raise ValueError("masked attention needs a range for its values: calibrate again")
+    alpha = for_x.scale * for_w.scale
+    out, w = _ops.matmul_output(x, w), w.to(x.dtype)
+    options: dict[str, Any]
+    options = {"multiplier": how.multiplier, "quantize_x": for_x, "quantize_w": for_w}
+    if not zero_has_products(how.multiplier):
+        anymul.matmul(x, w, **options, alpha=alpha, out=out)
+        return out
+    sums = anymul.matmul(x, w, **options, out_dtype="int64")
+    of_zero = anymul.matmul(x.new_zeros(1, 1), w.reshape(1, -1), **options, out_dtype="int64")
+    excess = hidden.double() @ of_zero.view(w.shape).double()  # whole numbers below 2^53
+    return out.copy_((sums - excess.long()).float() * alpha)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, w, hidden, key, x_range, w_range, ctx.gradient = inputs
+    ctx.arithmetic = Arithmetic(key, x_range, w_range)
+    ctx.save_for_backward(x, w, hidden)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, w, hidden = ctx.saved_tensors
+    formula = Backward(MatrixProduct(), ctx.arithmetic, ctx.gradient, hidden)
+    return (*formula(grad, x, w, ctx.needs_input_grad), *[None] * 5)
+
+
+_masked_matmul.register_fake(_ops.matmul_output)
+_masked_matmul.register_autograd(_backward, setup_context=_save)
