@@ -1,10 +1,12 @@
 """Tiny models, and definitions of the arithmetic that share no code with anymul.torch."""
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
 import anymul
+from anymul.torch import report
 
 FLOAT = "trunc:frac=8,cut=4"
 INTEGER = "trunc:bits=8,cut=6"
@@ -90,3 +92,17 @@ def table_sums(multiplier, x, x_zero, w, w_zero):
 
 def relative_error(actual, expected):
     return ((actual - expected).float().norm() / expected.float().norm()).item()
+
+
+def products(model, batch=None):
+    return {layer.name: layer.products for layer in report(model, batch).layers}
+
+
+def tiny_transformer(kind, **options):
+    """A causal language model of `transformers`, with random weights and 32 tokens."""
+    transformers = pytest.importorskip("transformers")
+    sizes = {"vocab_size": 32, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 4}
+    config = transformers.AutoConfig.for_model(kind, **sizes, **heads, initializer_range=0.3)
+    torch.manual_seed(0)
+    return transformers.AutoModelForCausalLM.from_config(config, **options).eval()
