@@ -21,7 +21,7 @@ from torch import nn
 
 import anymul.torch
 from anymul import Multiplier
-from anymul.study import Score, Study
+from anymul.study import Score, Study, read_mappings
 from anymul.study.__main__ import main
 from anymul.study._candidates import read_costs
 from anymul.study._search import search
@@ -128,6 +128,42 @@ def test_exported_points_give_their_scores_in_convert(study, tmp_path):
         model = anymul.torch.convert(subject.model(), point.mapping, calibration=calibration)
         correct = model(images).argmax(1) == labels
         assert correct[~searched].double().mean() == point.held_out.mean
+
+
+def test_the_folder_names_no_place_and_works_after_a_move(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = [tmp_path / "my tables" / name / "m.npy" for name in "ab"]
+    for bit, path in enumerate(paths, 1):
+        path.parent.mkdir(parents=True)
+        np.save(path, TABLE.astype(np.uint16) | bit)
+    one = study(multipliers=[*paths, "mitchell:bits=8"], store=tmp_path / "out/study.sqlite")
+    one.sensitivity()
+    one.write(tmp_path / "out")
+    expected = {point.name: point.mapping for point in one.sweep()}
+    one.close()
+    assert {"m (a/m.npy)", "m (b/m.npy)"} < set(expected)
+    for path in filter(Path.is_file, (tmp_path / "out").rglob("*")):
+        assert tmp_path.name.encode() not in path.read_bytes(), path
+
+    for path in paths:
+        path.unlink()
+    assert read_mappings((tmp_path / "out").rename(tmp_path / "my tables/moved")) == expected
+
+
+def test_mappings_with_absolute_paths_are_read_from_where_the_folder_is_now(tmp_path):
+    table = Multiplier.from_table(TABLE | 1)
+    (tmp_path / "multipliers").mkdir()
+    table.save(tmp_path / "multipliers/m-01.anymul")
+    entry = {"0": str(tmp_path / "before/multipliers/m-01.anymul"), "2": "mitchell:bits=8"}
+    (tmp_path / "mappings.json").write_text(json.dumps({"m": entry}))
+    assert read_mappings(tmp_path) == {"m": {"0": table, "2": Multiplier("mitchell:bits=8")}}
+
+
+def test_a_multiplier_named_like_a_baseline_does_not_replace_its_mapping(study, tmp_path):
+    study(multipliers={"float": "trunc:frac=4,cut=2"}).write(tmp_path)
+    mappings = read_mappings(tmp_path)
+    assert mappings["float"]["0"] == Multiplier("exact")
+    assert mappings["float (single)"]["0"] == Multiplier("trunc:frac=4,cut=2")
 
 
 def test_bias_correction_helps_and_carries_nothing_from_one_run_to_the_next(study, tmp_path):

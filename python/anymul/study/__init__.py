@@ -4,10 +4,11 @@ The command line is `python -m anymul.study`.
 """
 
 try:
+    from anymul.study._mappings import read_mappings
     from anymul.study._points import Point, Score
     from anymul.study._study import Study
 except ModuleNotFoundError as error:
     error.add_note("Studies need anymul's extra named study: pip install '.[study]'")
     raise
 
-__all__ = ["Point", "Score", "Study"]
+__all__ = ["Point", "Score", "Study", "read_mappings"]

@@ -6,7 +6,7 @@ import csv
 import io
 import math
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,6 +86,17 @@ def _energy_pj(cost: Cost, clock_ns: float | None) -> float | None:
     return None if cost.power_mw is None or period is None else cost.power_mw * period
 
 
+def _distinct_name(name: str, origin: str, origins: list[str]) -> str:
+    """Tells apart the multipliers of one name, without the folders that their paths share."""
+    if len(origins) == 1:
+        return name
+    if Path(origin).is_absolute():
+        folders = [Path(other).parent for other in origins if Path(other).is_absolute()]
+        short = os.path.relpath(origin, os.path.commonpath(folders))
+        origin = f".../{short}" if short in origins else short
+    return f"{name} ({origin})"
+
+
 def load_candidates(
     multipliers: Multipliers, costs: Path | None, clock_ns: float | None
 ) -> tuple[list[Candidate], dict[str, str], float | None]:
@@ -110,12 +121,12 @@ def load_candidates(
     powered = [cost for _, cost in loaded.values() if cost.power_mw is not None]
     if clock_ns is None and any(cost.delay_ns is None for cost in powered):
         clock_ns = 1
-    uses = Counter(name for name, _ in loaded)
+    origins = defaultdict(list)
+    for (name, _), (origin, _) in loaded.items():
+        origins[name].append(origin)
     candidates = [
         Candidate(
-            name if uses[name] == 1 else f"{name} ({origin})",
-            multiplier,
-            _energy_pj(cost, clock_ns),
+            _distinct_name(name, origin, origins[name]), multiplier, _energy_pj(cost, clock_ns)
         )
         for (name, multiplier), (origin, cost) in loaded.items()
     ]

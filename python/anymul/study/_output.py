@@ -5,11 +5,8 @@ from __future__ import annotations
 import base64
 import csv
 import io
-import json
 import os
-import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -17,7 +14,7 @@ from typing import Any
 import jinja2
 import torch
 
-from anymul import Multiplier
+from anymul.study import _mappings
 from anymul.study._batches import Inputs
 from anymul.study._chart import front_figure
 from anymul.study._findings import Findings, by_energy
@@ -25,7 +22,6 @@ from anymul.study._points import Point
 
 _SCORE_COLUMNS = "mean", "low", "high", "samples"
 _FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
-_LONGEST_STEM = 60
 _HEAT_STEPS = 0.001, 0.003, 0.01, 0.03, 0.1, 0.3
 
 
@@ -68,27 +64,6 @@ def _sensitivity_rows(findings: Findings) -> Iterable[list[Any]]:
     for layer, scores in findings.sensitivity.items():
         for name, score in scores.items():
             yield [layer, findings.layers[layer], name, baseline - score.mean, *astuple(score)]
-
-
-def _portable(multiplier: Multiplier, folder: Path) -> str:
-    """A string that names `multiplier` from any directory, even after its own file has changed."""
-    name = multiplier.name
-    with suppress(OSError, ValueError):
-        if not Path(name.partition(":")[0]).exists() and Multiplier(name) == multiplier:
-            return name
-    stem = re.sub(r"\W+", "_", name, flags=re.ASCII)[:_LONGEST_STEM]
-    path = folder.resolve() / "multipliers" / f"{stem}-{multiplier.fingerprint[:12]}.anymul"
-    path.parent.mkdir(exist_ok=True)
-    multiplier.save(path)
-    return str(path)
-
-
-def _mappings(findings: Findings, folder: Path) -> str:
-    points = [point for points in findings.groups.values() for point in points]
-    used = {multiplier for point in points for multiplier in point.mapping.values()}
-    texts = {multiplier: _portable(multiplier, folder) for multiplier in used}
-    mappings = {p.name: {layer: texts[m] for layer, m in p.mapping.items()} for p in points}
-    return json.dumps(mappings, indent=2)
 
 
 def _saved(calibration: list[Inputs]) -> bytes:
@@ -137,7 +112,7 @@ def write_files(findings: Findings, calibration: list[Inputs], folder: Path) -> 
     files = {
         "points.csv": _csv(_point_rows(findings)),
         "sensitivity.csv": _csv(_sensitivity_rows(findings)),
-        "mappings.json": _mappings(findings, folder),
+        _mappings.FILE_NAME: _mappings.mappings_json(findings.groups, folder),
         "calibration.pt": _saved(calibration),
         "front.png": picture,
         "report.html": _report(findings, picture),
