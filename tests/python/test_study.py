@@ -16,7 +16,6 @@ import numpy as np
 import pytest
 import study_subject as subject
 import torch
-from PIL import Image
 from torch import nn
 
 import anymul.torch
@@ -395,28 +394,6 @@ def test_unclear_costs_are_refused(tmp_path, text, cause):
     (tmp_path / "costs.csv").write_text(text)
     with pytest.raises(ValueError, match=cause):
         read_costs(tmp_path / "costs.csv")
-
-
-def brightest_channel():
-    layer = nn.Conv2d(3, 3, 1, bias=False)
-    nn.init.dirac_(layer.weight)
-    return nn.Sequential(layer, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-
-
-@pytest.mark.parametrize("classes", ["abc", "012", ["", "", ""]])
-def test_an_image_folder(study, tmp_path, classes):
-    folder = tmp_path / "images"
-    for name, color in zip(classes, ["red", "lime", "blue"], strict=True):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (9, 5), color).save(folder / name / f"{color}.JPG")
-        Image.new("RGBA", (4, 7), color).save(folder / name / f"{color}.png")
-        (folder / name / f"._{color}.png").write_text("not an image")
-    one = study(brightest_channel, folder, "trunc:bits=8,cut=2")
-    assert {(point.overall.mean, point.overall.samples) for point in one.sweep()} == {(1, 6)}
-    assert ("accuracy" if classes[0] else "agreement") in one.summary()
-    (folder / classes[0] / "cut.png").write_text("not an image")
-    with pytest.raises(ValueError, match=r"cut\.png"):
-        study(brightest_channel, folder)
 
 
 def test_keyword_inputs_of_several_lengths_and_a_metric_that_is_no_share(study, tmp_path):

@@ -64,6 +64,10 @@ class Batch:
     def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
         return Batch({name: change(tensor) for name, tensor in self.tensors.items()})
 
+    def copy(self) -> Batch:
+        """For a model, a metric or a loader that may write to its tensors."""
+        return self.map(Tensor.clone)
+
     def rows(self, index: slice | Tensor) -> Batch:
         return self.map(lambda tensor: tensor[index])
 

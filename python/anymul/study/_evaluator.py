@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import logging
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -13,7 +15,7 @@ from torch import Tensor, nn
 import anymul
 import anymul.torch
 from anymul import Multiplier
-from anymul.study import _inputs
+from anymul.study import _inputs, _labels
 from anymul.study._batches import Batch, Inputs, select
 from anymul.study._digests import data_digest, digest, function_digest, model_digest
 from anymul.study._points import Samples
@@ -21,6 +23,7 @@ from anymul.study._points import Samples
 Split: TypeAlias = Literal["search", "held_out"]
 
 _MIN_SAMPLES_PER_SPLIT = 2
+_log = logging.getLogger("anymul.study")
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,17 @@ class Evaluator:
         self._setup = setup
         self._multipliers = {multiplier.fingerprint: multiplier for multiplier in multipliers}
         self._device = _choose_device(setup.device)
-        self._metric = _inputs.load_function(setup.metric or _inputs.top1)
+        self._metric = _inputs.load_function(setup.metric or _labels.top1)
         with _inputs.seeded(setup.seed), torch.no_grad():
             model = copy.deepcopy(_inputs.load_model(setup.model)).to(self._device).eval()
-            self._divide(
-                list(_inputs.load_batches(setup.data, model, setup.transform, setup.limit))
+            batches = _inputs.load_batches(
+                setup.data,
+                model,
+                setup.transform,
+                setup.limit,
+                has_own_metric=setup.metric is not None,
             )
+            self._divide(list(batches))
             self._model = anymul.torch.convert(
                 model,
                 "exact",
@@ -121,20 +129,34 @@ class Evaluator:
         self._calibration = [batch.to(cpu) for batch in select(batches, chosen, setup.batch_size)]
 
     def _calibration_inputs(self) -> list[Inputs]:
-        return [batch.inputs for batch in self._calibration]
+        return [batch.copy().inputs for batch in self._calibration]
+
+    def _products(self, batches: list[Batch]) -> Counter[str]:
+        products: Counter[str] = Counter()
+        for batch in batches:
+            inputs = batch.to(self._device).copy().inputs
+            for layer in anymul.torch.report(self._model, inputs).layers:
+                products[layer.name] += layer.products
+        return products
+
+    def _products_per_sample(self, probe: Batch) -> dict[str, int]:
+        """The probe's, or a mean where other samples reach other layers, as with experts."""
+        of_one, of_many = self._products([probe]), self._products(self._calibration)
+        if of_many.keys() <= of_one.keys():
+            return dict(of_one)
+        samples = sum(map(len, self._calibration))
+        return {name: round(of_many[name] / samples) for name in {**of_one, **of_many}}
 
     def _describe(self, original: nn.Module) -> Network:
         setup = self._setup
         probe = self._splits["search"][0].rows(slice(1)).to(self._device)
-        products: dict[str, int] = {}
-        for layer in anymul.torch.report(self._model, probe.inputs).layers:
-            products[layer.name] = products.get(layer.name, 0) + layer.products
+        products = self._products_per_sample(probe)
         if not products:
             raise ValueError("the model has no convolution, linear layer or attention product")
         shared = digest(
             anymul.__version__,
             self._device.type,
-            model_digest(original, probe),
+            model_digest(original, probe.copy()),
             function_digest(self._metric),
             data_digest(self._calibration),
             [setup.percentile, setup.fold_batch_norm, setup.bias_correction],
@@ -145,23 +167,45 @@ class Evaluator:
         metric = "accuracy" if setup.metric is None else getattr(self._metric, "__name__", "score")
         if setup.metric is None and probe.targets is None:
             metric = "agreement"
+            probe = self._labelled_by_the_model(probe)
             for batches in self._splits.values():
                 batches[:] = map(self._labelled_by_the_model, batches)
-        self._score(probe if metric != "agreement" else self._labelled_by_the_model(probe))
-        return Network(digests, products, metric, self._calibration_inputs())
+        else:
+            self._check_labels(probe)
+        self._score(probe)
+        calibration = self._calibration_inputs()
+        return Network(digests, products, metric, calibration)
 
     def _labelled_by_the_model(self, batch: Batch) -> Batch:
-        return batch.with_targets(_inputs.predictions(batch.to(self._device).through(self._model)))
+        outputs = batch.to(self._device).copy().through(self._model)
+        labels = _labels.predictions(outputs, len(batch))
+        if (labels == _labels.NO_CLASS).any():
+            raise ValueError("the float model gives NaN, so it has no answer to agree with")
+        return batch.with_targets(labels)
+
+    def _check_labels(self, probe: Batch) -> None:
+        classes = _labels.class_count(probe.copy().through(self._model))
+        batches = [batch for split in self._splits.values() for batch in split]
+        targets = [batch.targets for batch in batches if batch.targets is not None]
+        if 0 < len(targets) < len(batches):
+            raise ValueError("some batches have targets, and others have none")
+        if not (classes and targets and all(map(_labels.is_one_per_sample, targets))):
+            return
+        if fault := _labels.impossible_labels(targets, classes):
+            if self._metric is _labels.top1:
+                raise ValueError(f"{fault}: renumber them, leave them out or give a metric")
+            if not targets[0].is_floating_point():
+                _log.warning("%s: the metric must allow for that", fault)
 
     def _score(self, batch: Batch) -> Tensor:
-        batch = batch.to(self._device)
+        batch = batch.to(self._device).copy()
         scores = torch.as_tensor(self._metric(batch.through(self._model), batch.targets))
         if scores.shape != (len(batch),):
             raise TypeError(
                 f"the metric must return one score per sample, of shape {(len(batch),)}, "
                 f"not {tuple(scores.shape)}"
             )
-        return scores.float()
+        return scores.to(torch.float32, copy=True)  # The metric may use its memory again.
 
     @torch.no_grad()
     def evaluate(self, job: Job) -> Outcome:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import random
 import re
 import runpy
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -24,7 +24,8 @@ Function: TypeAlias = Callable[..., Any] | str
 """A function, or its place: "file.py:name" or "module:name"."""
 
 _FUNCTION = re.compile(r"(?P<place>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_]\w*)")
-_IMAGES_PER_READ = 256
+_SAMPLES_PER_READ = 256
+_log = logging.getLogger("anymul.study")
 
 
 def load_function(function: Function) -> Callable[..., Any]:
@@ -92,60 +93,6 @@ def load_model(model: nn.Module | Function) -> nn.Module:
     return model
 
 
-def _class_indices(names: list[str], model: nn.Module) -> dict[str, int]:
-    if all(name.isdecimal() for name in names):
-        return {name: int(name) for name in names}
-    classes = getattr(model, "num_classes", len(names))
-    if classes == len(names):
-        return {name: index for index, name in enumerate(names)}
-    from timm.data import ImageNetInfo
-
-    imagenet = {name: index for index, name in enumerate(ImageNetInfo().label_names())}
-    if classes == len(imagenet) and imagenet.keys() >= set(names):
-        return imagenet
-    raise ValueError(
-        f"the model has {classes} classes, but the images have {len(names)}: "
-        "name their folders by class number or by ImageNet synset"
-    )
-
-
-def _image_folder(
-    folder: Path, model: nn.Module, transform: Function | None, limit: int | None
-) -> Iterator[Batch]:
-    from PIL import Image, ImageOps
-    from timm.data import create_transform, resolve_model_data_config
-
-    readable = {end for end, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-    files = sorted(
-        path
-        for top, _, names in os.walk(folder, followlinks=True)
-        for path in (Path(top, name).relative_to(folder) for name in names)
-        if path.suffix.lower() in readable and not any(part[0] == "." for part in path.parts)
-    )
-    if not files:
-        raise ValueError(f"{folder} holds no images")
-    names = sorted({path.parts[0] for path in files if len(path.parts) > 1})
-    if names and (stray := next((path for path in files if len(path.parts) == 1), None)):
-        raise ValueError(f"{folder / stray} is in none of the classes' folders")
-    classes = _class_indices(names, model)
-    prepare = load_function(transform or create_transform(**resolve_model_data_config(model)))
-
-    def read(path: Path) -> Tensor:
-        try:
-            with Image.open(folder / path) as image:
-                return torch.as_tensor(prepare(ImageOps.exif_transpose(image).convert("RGB")))
-        except OSError as error:
-            raise ValueError(f"cannot read the image {folder / path}: {error}") from None
-
-    random.shuffle(files)
-    files = files[:limit]
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        for start in range(0, len(files), _IMAGES_PER_READ):
-            paths = files[start : start + _IMAGES_PER_READ]
-            labels = torch.tensor([classes[path.parts[0]] for path in paths]) if names else None
-            yield Batch.of((torch.stack(list(threads.map(read, paths))), labels))
-
-
 def _is_one_batch(data: Any) -> bool:
     if isinstance(data, tuple) and len(data) == 2:
         return isinstance(data[0], Tensor | np.ndarray | Mapping)
@@ -153,38 +100,36 @@ def _is_one_batch(data: Any) -> bool:
 
 
 def load_batches(
-    data: Any, model: nn.Module, transform: Function | None, limit: int | None
+    data: Any,
+    model: nn.Module,
+    transform: Function | None,
+    limit: int | None,
+    *,
+    has_own_metric: bool,
 ) -> Iterator[Batch]:
     """The samples of an image folder, a loader or a function's loader, at most `limit` of them."""
     if isinstance(data, Path):
         if not data.is_dir():
             raise ValueError(f"the data {data} is neither a folder nor file.py:function")
-        yield from _image_folder(data, model, transform, limit)
+        from anymul.study._images import image_batches  # timm takes seconds to import.
+
+        prepare = None if transform is None else load_function(transform)
+        yield from image_batches(data, model, prepare, limit, has_own_metric=has_own_metric)
         return
+    if transform is not None:
+        _log.warning("the transform is not used, as the data is not a folder of images")
     if isinstance(data, str) or callable(data):
         data = load_function(data)()
     if isinstance(data, torch.utils.data.Dataset):
-        data = torch.utils.data.DataLoader(data, _IMAGES_PER_READ)
+        data = torch.utils.data.DataLoader(data, _SAMPLES_PER_READ)
     if not isinstance(data, Iterable):
         raise TypeError(f"the data must be batches, not {type(data).__name__}")
     left = sys.maxsize if limit is None else limit
-    for item in [data] if _is_one_batch(data) else data:
+    items = [data] if _is_one_batch(data) else data
+    for item in items:
         batch = Batch.of(item).rows(slice(left))
         left -= len(batch)
-        yield batch
+        # A loader may fill the same memory with its next batch.
+        yield batch if isinstance(items, list) else batch.copy()
         if left == 0:
             return
-
-
-def predictions(outputs: Any) -> Tensor:
-    """The class with the highest score, or -1 where a score is NaN."""
-    logits = getattr(outputs, "logits", outputs)
-    if not isinstance(logits, Tensor) or logits.ndim != 2:
-        raise ValueError("the model's output is not one row of scores per sample: give a metric")
-    return logits.argmax(1).masked_fill(logits.isnan().any(1), -1)
-
-
-def top1(outputs: Any, targets: Tensor) -> Tensor:
-    if targets.numel() != len(targets):
-        raise ValueError("the targets are not one class number per sample: give a metric")
-    return predictions(outputs) == targets.flatten()
