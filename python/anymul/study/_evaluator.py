@@ -17,7 +17,9 @@ import anymul.torch
 from anymul import Multiplier
 from anymul.study import _inputs, _labels
 from anymul.study._batches import Batch, Inputs, select
-from anymul.study._digests import data_digest, digest, function_digest, model_digest
+from anymul.study._content import Content, digest
+from anymul.study._digests import behaviour_digest, data_digest
+from anymul.study._packages import package_digest
 from anymul.study._points import Samples
 
 Split: TypeAlias = Literal["search", "held_out"]
@@ -50,7 +52,11 @@ class Network:
     """What a worker has loaded."""
 
     digests: dict[Split, str]
-    """Of all that a split's results depend on, but for the multipliers."""
+    """Of a split's data, the options, the metric and the model's weights and behaviour."""
+    code_digest: str = field(compare=False)
+    """Of the whole model and the installed packages, which may differ from node to node."""
+    obstacle: str | None = field(compare=False)
+    """What the digests could not cover."""
     products: dict[str, int]
     """For one sample, by layer."""
     metric: str
@@ -153,16 +159,19 @@ class Evaluator:
         products = self._products_per_sample(probe)
         if not products:
             raise ValueError("the model has no convolution, linear layer or attention product")
+        content = Content()
+        metric_digest, model_digest = content.of(self._metric), content.of(original)
         shared = digest(
             anymul.__version__,
             self._device.type,
-            model_digest(original, probe.copy()),
-            function_digest(self._metric),
+            behaviour_digest(original, probe, content),
+            metric_digest,
             data_digest(self._calibration),
             [setup.percentile, setup.fold_batch_norm, setup.bias_correction],
             list(products),
         )
         digests = {name: digest(shared, data_digest(data)) for name, data in self._splits.items()}
+        code_digest = digest(model_digest, *map(package_digest, sorted(content.packages)))
 
         metric = "accuracy" if setup.metric is None else getattr(self._metric, "__name__", "score")
         if setup.metric is None and probe.targets is None:
@@ -174,7 +183,7 @@ class Evaluator:
             self._check_labels(probe)
         self._score(probe)
         calibration = self._calibration_inputs()
-        return Network(digests, products, metric, calibration)
+        return Network(digests, code_digest, content.obstacle, products, metric, calibration)
 
     def _labelled_by_the_model(self, batch: Batch) -> Batch:
         outputs = batch.to(self._device).copy().through(self._model)

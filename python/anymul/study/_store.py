@@ -58,6 +58,10 @@ class Store:
         row = self._database.execute("SELECT scores FROM results WHERE key = ?", [key]).fetchone()
         return None if row is None else np.frombuffer(zlib.decompress(row[0]), "<f4")
 
+    def count(self, key_prefix: str = "") -> int:
+        query = "SELECT count(*) FROM results WHERE key GLOB ?"
+        return int(self._database.execute(query, [f"{key_prefix}*"]).fetchone()[0])
+
     def put(self, key: str, split: str, multipliers: dict[str, str], scores: Samples) -> None:
         content = zlib.compress(scores.astype("<f4").tobytes())
         mean = float(scores.mean(dtype=np.float64))

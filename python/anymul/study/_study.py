@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -16,12 +16,12 @@ from tqdm import tqdm
 from anymul import Multiplier
 from anymul.study import _search
 from anymul.study._candidates import Candidate, Multipliers, load_candidates
-from anymul.study._digests import digest
 from anymul.study._evaluator import Job, Setup, Split
 from anymul.study._findings import Findings
 from anymul.study._inputs import Function, anchored, anchored_data
 from anymul.study._output import write_files
 from anymul.study._points import Point, Samples, Score
+from anymul.study._results import Results
 from anymul.study._store import Store
 from anymul.study._workers import RayCluster, ThisProcess, Workers
 from anymul.torch import exact_like
@@ -116,6 +116,7 @@ class Study:
         self._baselines = [_FLOAT, *_quantised_baselines(self._candidates)]
         self._sensitivity: dict[str, dict[str, Score]] = {}
         self._front: list[Point] = []
+        self._has_checked_store = False
 
         setup = Setup(
             model=anchored(model),
@@ -134,12 +135,12 @@ class Study:
         )
         used = [candidate.multiplier for candidate in self._baselines + self._candidates]
         with ExitStack() as resources:
-            self._store = Store(Path(store))
-            resources.callback(self._store.close)
+            database = resources.enter_context(closing(Store(Path(store))))
             self._workers: Workers = (
                 ThisProcess(setup, used) if ray is None else RayCluster(setup, used, ray, workers)
             )
             resources.callback(self._workers.close)
+            self._results = Results(database, self._workers.network)
             self._resources = resources.pop_all()
         self.layers = self._workers.network.products
         """How many products each layer makes for one sample."""
@@ -150,12 +151,13 @@ class Study:
 
     def sweep(self) -> list[Point]:
         """The float and exactly quantised baselines, then each multiplier on the whole network."""
+        self._check_stored_scores()
         baselines, singles = self._sweep()
         return baselines + singles
 
     def sensitivity(self) -> dict[str, dict[str, Score]]:
         """By layer and multiplier, the search data's score with the other layers left in float."""
-        self._sweep()
+        self.sweep()
         cells = {
             (layer, candidate.name): tuple(candidate if n == layer else _FLOAT for n in self.layers)
             for candidate in self._working()
@@ -233,6 +235,8 @@ class Study:
         self.close()
 
     def _findings(self) -> Findings:
+        if not self._has_checked_store:
+            self._check_stored_scores()
         baselines, singles = self._sweep()
         return Findings(
             metric=self._workers.network.metric,
@@ -244,6 +248,16 @@ class Study:
             front=self._front,
             failures=self.failures,
         )
+
+    def _check_stored_scores(self) -> None:
+        """Runs the float model again, for what no digest sees, such as a file that code reads."""
+        job = _job((_FLOAT,) * len(self.layers), "search")
+        if self._results.get(job) is not None:
+            ((_, outcome),) = self._workers.run([job])
+            if isinstance(outcome, str):
+                raise ValueError(f"the float model fails: {outcome}")
+            self._results.keep_to(job, outcome)
+        self._has_checked_store = True
 
     def _working(self) -> list[Candidate]:
         return [candidate for candidate in self._candidates if candidate.name not in self.failures]
@@ -287,11 +301,8 @@ class Study:
             self.failures[name] = reason
             _log.warning("left out %s: %s", name, reason)
 
-    def _key(self, job: Job) -> str:
-        return digest(self._workers.network.digests[job.split], job.fingerprints)
-
     def _scores(self, assignment: Assignment, split: Split) -> Samples | None:
-        return self._store.get(self._key(_job(assignment, split)))
+        return self._results.get(_job(assignment, split))
 
     def _bar(self, stage: str, total: int) -> tqdm:
         return tqdm(desc=stage, total=total, unit="run", disable=not self._progress)
@@ -319,7 +330,7 @@ class Study:
             bar.update()
             if not isinstance(outcome, str):
                 names = dict(zip(self.layers, (c.name for c in jobs[job][0]), strict=True))
-                self._store.put(self._key(job), job.split, names, outcome)
+                self._results.put(job, names, outcome)
                 self.evaluations += 1
                 continue
             for assignment in jobs[job]:
