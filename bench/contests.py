@@ -143,6 +143,9 @@ class Contests:
                 run["error"] = distance(ours(out=out)[:2], truth)
                 prepared = partial(anymul.conv2d, x, anymul.prepare(w), **settings, out=out)
                 run["prepared_seconds"] = self.time(prepared)
+                if kind == "fp32" and self.device == "cuda":  # PyTorch's default is not fp32.
+                    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):
+                        run["peer_tf32_seconds"] = self.time(peer)
 
         def fastest(key: str) -> Row:
             return min(runs.values(), key=lambda run: run[key])

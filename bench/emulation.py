@@ -24,7 +24,7 @@ class Measurement:
     title: str
     arguments: str
     target: float | None = None  # T products/s on a GPU, and times the gather loop on the CPU
-    peer: float | None = None  # T products/s of the best other emulator, on an H100
+    peer: float | None = None  # T products/s of another emulator, on an H100
     beside: str | None = None  # the row that this one is a variation of
     environment: dict[str, str] = field(default_factory=dict)
 
@@ -127,7 +127,7 @@ def cells(sections: Sections, name: str) -> dict[str, str]:
     if name in GPU:
         limit = mean_of(rows, "product_limit")
         line["limit for its terms"] = figure(limit / unit) if limit else ""
-        line["peer"] = f"{measurement.peer or ''}"
+        line["peer's kernel on r28, in another run"] = f"{measurement.peer or ''}"
     else:
         gather = mean_of(rows, "gather_rate")
         line["times the gather loop"] = figure(rate / gather) if gather else ""
@@ -162,7 +162,9 @@ def draw_chart(sections: Sections, path: Path) -> None:
     chart = Figure(figsize=(7, 4.2), layout="constrained")
     axes = chart.subplots()
     axes.plot([1, 256], [ceiling, ceiling / 256], color="0.4", label="int8 tensor cores ÷ terms")
-    axes.axhline(APPROX_TORCH, color="0.4", linestyle=":", label="ApproxTorch on an H100")
+    axes.axhline(
+        APPROX_TORCH, color="0.4", linestyle=":", label="ApproxTorch's kernel on r28, H100"
+    )
     for solver, group in sorted(points.items()):
         terms, rates = zip(*group, strict=True)
         axes.scatter(terms, rates, s=22, alpha=0.8, label=solver, zorder=3)

@@ -1,9 +1,18 @@
-"""Times whole converted networks beside plain PyTorch in fp32, in one run.
+"""Times whole converted networks beside plain PyTorch, in one run.
 
-    python bench/models.py --multiplier mul8u_GS2.bin trunc:frac=8,cut=4 --train
+    python bench/models.py --multiplier mul8u_GS2.bin trunc:frac=8,cut=4 --train resnet50
 
 Weights and images are random. Each figure is the median of whole steps in eager mode, with every
-layer included. PyTorch is autotuned, and gets the better of NCHW and NHWC.
+layer included. The peers are:
+
+    default  no setting changed: TF32 convolutions, fp32 matrix products, no autotuning
+    fp16     the same in half precision, or under autocast in training
+    tuned    TF32 in matrix products too, and cuDNN's autotuning
+    fp32     TF32 off, and autotuning; only if --peer names it
+
+A peer gets the better of NCHW and NHWC, except that fp16 and tuned take NHWC, as their users do.
+Ratios are against the first peer. The converted network is in fp32, and what PyTorch computes for
+it, such as its backward pass, has that peer's TF32 and autotuning.
 """
 
 import argparse
@@ -12,6 +21,7 @@ import gc
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import timm
@@ -25,22 +35,58 @@ MODELS = ["resnet50", "mobilenetv2_100", "vit_base_patch16_224"]
 LAYOUTS = {"nhwc": torch.channels_last, "nchw": torch.contiguous_format}
 
 
+class Settings(NamedTuple):
+    """The defaults are PyTorch's."""
+
+    arithmetic: str = "TF32 convolutions"
+    tf32_convolutions: bool = True
+    tf32_matmuls: bool = False
+    half: bool = False
+    autotune: bool = False
+    layouts: tuple[str, ...] = tuple(LAYOUTS)
+
+    def apply(self) -> None:
+        torch.backends.cudnn.benchmark = self.autotune
+        torch.backends.cudnn.allow_tf32 = self.tf32_convolutions
+        torch.backends.cuda.matmul.allow_tf32 = self.tf32_matmuls
+
+    def describe(self, device: torch.device) -> str:
+        if device.type != "cuda":
+            return "fp16" if self.half else "fp32"
+        return f"{self.arithmetic}, {'autotuned' if self.autotune else 'not autotuned'}"
+
+
+PEERS = {
+    "default": Settings(),
+    "fp16": Settings("fp16", half=True, layouts=("nhwc",)),
+    "tuned": Settings("TF32 throughout", tf32_matmuls=True, autotune=True, layouts=("nhwc",)),
+    "fp32": Settings("TF32 off", tf32_convolutions=False, autotune=True),
+}
+
+
 class Result(NamedTuple):
     seconds: float
     peak_bytes: int
+    layout: str = ""
 
 
-def step_of(model: nn.Module, images: Tensor, *, train: bool) -> Callable[[], object]:
+def step_of(model: nn.Module, images: Tensor, *, train: bool, half: bool) -> Callable[[], object]:
     model.train(train)
     if not train:
+        if half:
+            model, images = model.half(), images.half()
         return torch.no_grad()(lambda: model(images))
     labels = torch.zeros(len(images), dtype=torch.int64, device=images.device)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-6, momentum=0.9)
+    scaler = torch.GradScaler(images.device.type, init_scale=1.0, enabled=half)
 
     def step() -> None:
         optimizer.zero_grad()
-        nn.functional.cross_entropy(model(images), labels).backward()
-        optimizer.step()
+        with torch.autocast(images.device.type, torch.float16, enabled=half):
+            loss = nn.functional.cross_entropy(model(images), labels)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
 
     return step
 
@@ -71,6 +117,17 @@ def measure(step: Callable[[], object], device: torch.device, trials: int) -> Re
     return Result(seconds, torch.cuda.max_memory_allocated(device) + outside)
 
 
+def with_fresh_plans(work: Callable[..., Result], *arguments: object) -> Result:
+    """PyTorch keeps each thread's cuDNN plans, and uses them whether or not they were autotuned."""
+
+    def in_one_thread() -> Result:
+        with torch.autograd.set_multithreading_enabled(False):
+            return work(*arguments)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(in_one_thread).result()
+
+
 def compare(name: str, arguments: argparse.Namespace, *, train: bool) -> None:
     device = torch.device(arguments.device)
     torch.manual_seed(0)
@@ -82,33 +139,45 @@ def compare(name: str, arguments: argparse.Namespace, *, train: bool) -> None:
     products = len(images) * sum(layer.products for layer in layers)
     original, converted, images = original.cpu(), converted.cpu(), images.cpu()
 
-    def run(model: nn.Module, layout: str) -> Result:
+    def run(model: nn.Module, settings: Settings, layout: str) -> Result:
         gc.collect()
+        settings.apply()
         model = copy.deepcopy(model).to(device)
         model.to(memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
-        batch = images.to(device).to(memory_format=LAYOUTS[layout])
-        return measure(step_of(model, batch, train=train), device, arguments.trials)
+        step = step_of(
+            model, images.to(device, memory_format=LAYOUTS[layout]), train=train, half=settings.half
+        )
+        return measure(step, device, arguments.trials)._replace(layout=layout)
+
+    results: list[Result] = []
 
     def show(label: str, result: Result) -> None:
-        memory = ""
+        results.append(result)
+        first, memory = results[0], ""
         if result.peak_bytes:
             memory = (
-                f"{result.peak_bytes / 2**20:7.0f} MiB {result.peak_bytes / peer.peak_bytes:5.2f}x"
+                f"{result.peak_bytes / 2**20:7.0f} MiB {result.peak_bytes / first.peak_bytes:5.2f}x"
             )
         print(
-            f"  {label:32} {1000 * result.seconds:8.1f} ms {result.seconds / peer.seconds:5.2f}x "
+            f"  {label:50} {result.layout} {1000 * result.seconds:8.1f} ms "
+            f"{result.seconds / first.seconds:5.2f}x "
             f"{len(images) / result.seconds:8.1f} images/s {memory}",
             flush=True,
         )
 
     work = "training step" if train else "inference"
     print(f"{name}, batch {len(images)}, {work}: {products:.3g} forward products")
-    peer = min(run(original, layout) for layout in LAYOUTS)
-    show("PyTorch, fp32", peer)
+    peers = {peer: PEERS[peer] for peer in arguments.peer}
+    if arguments.no_autotune:
+        peers = {peer: settings._replace(autotune=False) for peer, settings in peers.items()}
+    for peer, settings in peers.items():
+        best = min(with_fresh_plans(run, original, settings, layout) for layout in settings.layouts)
+        show(f"PyTorch {peer} ({settings.describe(device)})", best)
+    settings = peers[arguments.peer[0]]._replace(half=False)
     for multiplier in map(anymul.Multiplier, arguments.multiplier):
         anymul.torch.set_multiplier(converted, multiplier)
         for layout in arguments.layout:
-            show(f"{multiplier.name}, {layout}", run(converted, layout))
+            show(f"anymul {multiplier.name}", run(converted, settings, layout))
 
 
 def main() -> None:
@@ -117,22 +186,25 @@ def main() -> None:
     )
     parser.add_argument("--model", nargs="+", default=MODELS, help="timm names")
     parser.add_argument("--multiplier", nargs="+", default=["trunc:bits=8,cut=6"])
-    parser.add_argument("--layout", nargs="+", default=["nhwc"], choices=LAYOUTS)
+    parser.add_argument("--layout", nargs="+", default=["nhwc"], choices=LAYOUTS, help="anymul's")
+    parser.add_argument("--peer", nargs="+", default=["default", "fp16", "tuned"], choices=PEERS)
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--train", action="store_true", help="also time a training step")
-    parser.add_argument("--no-autotune", action="store_true", help="use cuDNN's heuristics")
+    parser.add_argument(
+        "--train", nargs="*", metavar="MODEL", help="also time a training step, of these or all"
+    )
+    parser.add_argument("--no-autotune", action="store_true", help="no peer is autotuned")
     arguments = parser.parse_args()
+    trained = arguments.model if arguments.train == [] else arguments.train or []
+    if unknown := set(trained) - set(arguments.model):
+        parser.error(f"--train names {min(unknown)}, but --model does not")
 
-    torch.backends.cudnn.benchmark = not arguments.no_autotune
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
     hardware = "CPU" if arguments.device == "cpu" else torch.cuda.get_device_name(arguments.device)
     print(f"{hardware}, PyTorch {torch.__version__}")
     for name in arguments.model:
         compare(name, arguments, train=False)
-        if arguments.train:
+        if name in trained:
             compare(name, arguments, train=True)
 
 

@@ -21,10 +21,12 @@ import anymul
 def describe_setup(device: str) -> str:
     if device == "cuda":
         hardware = f"{torch.cuda.get_device_name()}, cuDNN {torch.backends.cudnn.version()}"
+        settings = "autotuned, replayed from CUDA graphs, with TF32 only in rows of that type"
     else:
         name = re.findall(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[0] or "CPU"
         hardware = f"{name}, threads: {torch.get_num_threads()}"
-    return f"{hardware}, PyTorch {torch.__version__}"
+        settings = "in eager mode"
+    return f"{hardware}, PyTorch {torch.__version__} {settings}"
 
 
 def measure(name: str, options: argparse.Namespace) -> None:

@@ -25,11 +25,11 @@ class Headline:
 
 HEADLINES = [
     Headline("fp64 convolution, six 3x3 layers", "fp64", 2.5, THREE_BY_THREE),
-    Headline("strict fp32 convolution, six 3x3 layers", "fp32", 1.7, THREE_BY_THREE),
+    Headline("fp32 convolution, six 3x3 layers (TF32 off)", "fp32", 1.7, THREE_BY_THREE),
     Headline("TF32 convolution, nine layers", "tf32", 0.85),
     Headline("fp16 convolution, nine layers", "fp16", 0.85),
-    Headline("fp32 Winograd, wide", "winograd", 1.5, ("wide",)),
-    Headline("fp32 Winograd, v56", "winograd", 1.5, ("v56",)),
+    Headline("fp32 Winograd, wide (TF32 off)", "winograd", 1.5, ("wide",)),
+    Headline("fp32 Winograd, v56 (TF32 off)", "winograd", 1.5, ("v56",)),
     Headline("fp16 GEMM 4096³", "gemm", 0.95, ("4096x4096x4096",), "fp16"),
     Headline("fp16 GEMM 8192³", "gemm", 0.95, ("8192x8192x8192",), "fp16"),
     Headline("fp16 GEMM 4736x112x112, fp32 out", "gemm", 1.0, ("4736x112x112, fp32 out",)),
@@ -70,6 +70,10 @@ def details(rows: list[Row]) -> str:
         "peer ms": lambda row: figure(1e3 * row["peer_seconds"]),
         "speed": lambda row: f"{speedup([row]):.2f}x" + ("" if row["agrees"] else " DISAGREES"),
     }
+    if "peer_tf32_seconds" in rows[0]:
+        columns["speed if the peer has TF32, its default"] = lambda row: (
+            f"{row['peer_tf32_seconds'] / row['seconds']:.2f}x"
+        )
     if "error" in rows[0]:
         columns["weights prepared"] = lambda row: f"{speedup([row], 'prepared_seconds'):.2f}x"
         columns["error"] = lambda row: f"{row['error']:.1e}"
@@ -108,6 +112,6 @@ def draw_chart(sections: Sections, path: Path) -> None:
     axes.bar_label(bars, fmt="{:.2f}x", label_type="center", color="white")
     axes.axvline(1, color="0.3", linewidth=1, zorder=0)
     axes.invert_yaxis()
-    axes.set_xlabel("speed against cuDNN, cuBLAS or oneDNN, through PyTorch")
+    axes.set_xlabel("speed against autotuned cuDNN, cuBLAS or oneDNN, through PyTorch")
     axes.spines[["top", "right"]].set_visible(False)
     chart.savefig(path, dpi=150)
