@@ -224,8 +224,9 @@ TEST(TableFiles, TheReadingComesFromOptionsThenNameAndTypeThenCloseness) {
   EXPECT_EQ(reading(load("mul8s_A.bin", raw(close.table(), 2), "unsigned")),
             "unsigned (by option), although two's complement is much closer to true "
             "multiplication, order [x][w]");
-  EXPECT_TRUE(
-      reading(load("mul8u_A.bin", raw(close.table(), 2))).starts_with("unsigned (by the name)"));
+  const std::string zeros = raw(Values(1 << 16), 2);
+
+  EXPECT_TRUE(reading(load("mul8u_A.bin", zeros)).starts_with("unsigned (by the name)"));
   EXPECT_TRUE(reading(load("t.npy", npy(close.table(), 'i', 2, {256, 256})))
                   .starts_with("signed (by the element type)"));
   EXPECT_SAME(load("t.npy", npy(offset_binary(close), 'i', 4, {256, 256})), close);
@@ -241,6 +242,53 @@ TEST(TableFiles, TheReadingComesFromOptionsThenNameAndTypeThenCloseness) {
   EXPECT_SAME(load("t.csv", joined(rows(noise, 16)), "twos"), far);
   EXPECT_SAME(load("t.csv", joined(rows(offset_binary(far), 16)), "offset"), far);
   EXPECT_SAME(load("t.txt", joined(rows(offset_binary(far), 16))), far);
+}
+
+TEST(TableFiles, ProductsThatContradictTheNameOrTypeAreRefused) {
+  for (const bool is_signed : {false, true}) {
+    const Multiplier expected = lopsided(8, 8, is_signed);
+    const Values table = expected.table();
+    const std::string right = is_signed ? "signed" : "unsigned";
+    const std::string advice = "give the option " + right;
+    const std::string wrong_name = is_signed ? "mul8u_A" : "mul8s_A";
+    for (const auto& [extension, bytes] : std::vector<std::pair<std::string, std::string>>{
+             {".bin", raw(table, 2)},
+             {".npy", npy(table, 'i', 2, {256, 256})},
+             {".npy", npy(table, 'i', 8, {256, 256})},
+             {".h", c_array("int lut[256][256]", rows(table, 256, ","))},
+             {".txt", joined(rows(table, 256))},
+             {".csv", joined(rows(table, 1))}}) {
+      SCOPED_TRACE(right + extension);
+      EXPECT_TRUE(is_refused(advice, wrong_name + extension, bytes));
+
+      EXPECT_SAME(load(wrong_name + extension, bytes, right), expected);
+    }
+    EXPECT_TRUE(is_refused(advice, "t.npy", npy(table, is_signed ? 'u' : 'i', 2, {256, 256})));
+  }
+  const std::string offset = joined(rows(offset_binary(lopsided(8, 8, true)), 256));
+  EXPECT_TRUE(is_refused("give the option signed", "mul8u_A.txt", offset));
+
+  // An unsigned circuit may still make some negative products.
+  Values negative = lopsided(4, 4, false).table();
+  negative[1] = -1;
+  EXPECT_EQ(load("mul4u.csv", joined(rows(negative, 16))).table(), negative);
+  negative.assign(256, -1);
+  EXPECT_TRUE(is_refused("holds negative products", "mul4u.csv", joined(rows(negative, 16))));
+  EXPECT_EQ(load("mul4u.csv", joined(rows(negative, 16)), "unsigned").table(), negative);
+}
+
+TEST(TableFiles, OperandsThatNoFormatDescribesAreRefused) {
+  Values mixed;
+  Values sign_and_magnitude;
+  for (int x = 0; x < 256; ++x) {
+    for (int w = 0; w < 256; ++w) {
+      mixed.push_back(x * static_cast<std::int8_t>(w));
+      sign_and_magnitude.push_back((x < 128 ? x : 128 - x) * (w < 128 ? w : 128 - w));
+    }
+  }
+  EXPECT_TRUE(is_refused("only one operand is signed", "t.npy", npy(mixed, 'i', 4, {256, 256})));
+  EXPECT_TRUE(is_refused("only one operand is signed", "mul8s.bin", raw(mixed, 2)));
+  EXPECT_TRUE(is_refused("a sign bit and a magnitude", "mul8s.bin", raw(sign_and_magnitude, 2)));
 }
 
 TEST(PublishedTables, AreRecognisedWithoutTheirNames) {

@@ -19,6 +19,20 @@ std::string_view name_of(Indexing indexing) {
   return kNames[static_cast<std::size_t>(indexing)];
 }
 
+std::string_view name_of_sign(bool is_signed) { return is_signed ? "signed" : "unsigned"; }
+
+/// What an index of `bits` bits stands for.
+using Decode = std::int64_t (*)(std::int64_t index, int bits);
+
+std::int64_t as_magnitude(std::int64_t index, int /*bits*/) { return index; }
+std::int64_t as_twos_complement(std::int64_t index, int bits) {
+  return operand_value(index, bits, true);
+}
+std::int64_t as_sign_and_magnitude(std::int64_t index, int bits) {
+  const std::int64_t sign = std::int64_t{1} << (bits - 1);
+  return index < sign ? index : sign - index;
+}
+
 /// One way to read a stored table.
 class Interpretation {
  public:
@@ -32,15 +46,19 @@ class Interpretation {
   /// The mean error over the mean product, so a table of zeros scores 1. From an odd-stepped grid
   /// of the operands, which is ample.
   [[nodiscard]] double distance() const {
+    const Decode decode = is_signed() ? as_twos_complement : as_magnitude;
+    return distance_as(decode, decode);
+  }
+
+  [[nodiscard]] double distance_as(Decode decode_x, Decode decode_w) const {
     const Widths widths = stored_->widths;
     const auto step = [](std::size_t count) { return (count / 64) | 1; };
     double error = 0;
     double size = 0;
     for (std::size_t x = 0; x < widths.rows(); x += step(widths.rows())) {
       for (std::size_t w = 0; w < widths.columns(); w += step(widths.columns())) {
-        const auto exact =
-            static_cast<double>(operand_value(static_cast<std::int64_t>(x), widths.x, is_signed()) *
-                                operand_value(static_cast<std::int64_t>(w), widths.w, is_signed()));
+        const auto exact = static_cast<double>(decode_x(static_cast<std::int64_t>(x), widths.x) *
+                                               decode_w(static_cast<std::int64_t>(w), widths.w));
         error += std::fabs(static_cast<double>(product(x, w)) - exact);
         size += std::fabs(exact);
       }
@@ -148,6 +166,42 @@ Decision<Indexing> decide_signed_indexing(const StoredTable& stored, const Readi
       "or offset for offset binary");
 }
 
+/// Multipliers that people have, and that no operand format describes. `distance` is that of the
+/// best reading that one does describe.
+void refuse_foreign_formats(const Interpretation& as_twos, double distance) {
+  constexpr double kVeryClose = 0.25;
+  if (distance < 2 * kVeryClose) return;
+  if (as_twos.distance_as(as_twos_complement, as_magnitude) < kVeryClose ||
+      as_twos.distance_as(as_magnitude, as_twos_complement) < kVeryClose) {
+    fail(
+        "its products show that only one operand is signed, which no operand format allows; "
+        "if both are, or neither, give the option signed or unsigned");
+  }
+  if (as_twos.distance_as(as_sign_and_magnitude, as_sign_and_magnitude) < kVeryClose) {
+    fail(
+        "its products show that each operand is a sign bit and a magnitude; give the table of the "
+        "magnitudes alone, with the option signmag");
+  }
+}
+
+/// For a sign under which the table is no multiplication at all. That is a mistake, if the products
+/// point to the other sign.
+void refuse_contradiction(const Decision<bool>& sign, const Interpretation& as_unsigned,
+                          const std::optional<Interpretation>& closest) {
+  if (closest) {
+    fail(
+        "it would be {0} ({1}), but its products are close to true multiplication only as {2}; "
+        "give the option {2}, or {0} to insist",
+        name_of_sign(sign.value), sign.reason, name_of_sign(closest->is_signed()));
+  }
+  if (!sign.value && std::ranges::min(as_unsigned.table()) < 0) {
+    fail(
+        "it would be unsigned ({}), but it holds negative products; give the option signed or "
+        "unsigned",
+        sign.reason);
+  }
+}
+
 }  // namespace
 
 Reading choose_reading(const StoredTable& stored, const ReadingHints& hints) {
@@ -156,8 +210,16 @@ Reading choose_reading(const StoredTable& stored, const ReadingHints& hints) {
   const Interpretation as_offset = interpret(stored, Indexing::offset_binary);
   const auto closest = clearly_closest({as_unsigned, as_twos, as_offset});
 
+  const bool is_inferred = !hints.signed_by_option && !lists_negative_operands(stored);
+  const double signed_distance = std::min(as_twos.distance(), as_offset.distance());
+  if (is_inferred)
+    refuse_foreign_formats(as_twos, std::min(as_unsigned.distance(), signed_distance));
   const Decision<bool> sign = decide_sign(stored, hints, closest);
-  std::string explanation = fmt::format("{} ({})", sign.value ? "signed" : "unsigned", sign.reason);
+  if (is_inferred && (sign.value ? signed_distance : as_unsigned.distance()) >= kCloseDistance) {
+    refuse_contradiction(sign, as_unsigned, closest);
+  }
+
+  std::string explanation = fmt::format("{} ({})", name_of_sign(sign.value), sign.reason);
   Interpretation chosen = as_unsigned;
   if (sign.value) {
     const auto [indexing, reason] = decide_signed_indexing(stored, hints, {as_twos, as_offset});

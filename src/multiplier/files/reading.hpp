@@ -24,7 +24,8 @@ struct Reading {
 };
 
 /// Trusts the options, then the file's name and type, then the one reading that is clearly closest
-/// to true multiplication. Throws, naming the options to give, if all of them leave it open.
+/// to true multiplication. Throws, naming the options to give, if all of them leave it open,
+/// or if the products contradict what only the name or the type says.
 Reading choose_reading(const StoredTable& stored, const ReadingHints& hints);
 
 }  // namespace anymul
