@@ -84,6 +84,8 @@ inline std::vector<std::string> seed_inputs() {
       "t.bin:bits=2x2,swap\n" + words,
       "MBM_2.bin\n" + words.substr(0, 16),
       "t.csv\n\xef\xbb\xbf#\r\n,0,1,2,3\n0,0,0,0,0\n1,0,1.0,2,3\n2,0,2,\"4\",6\n3,0,3,6,7e0",
+      "t.csv\nw\\x;0;1;2;3\n0;0,0;0;0;0\n1;0;1,000;2;3\n2;0;2;4E0;6\n3;(1);3;6;9,00",
+      "t.txt\n# w x approx\n" + triples,
       "mul2s.txt:offset\n4 2 0 -2\n2 1 0 -1\n0 0 0 0\n-2 -1 0 1\n",
       "t.txt\nlog\nLUT for approximate multiplier:\n" + triples + "gradient\n0 0 0.5\n",
       "t.h\n#if 1\nuint8_t t[4][4] = {{0,0,0,0}, /**/ {0,1,2,3},\n{0,2,4,6u},{0,3,6,0x7}};",

@@ -100,6 +100,11 @@ Multiplier finish(const Multiplier& multiplier, const FileOptions& options,
 Multiplier from_stored(const StoredTable& stored, const std::string& name,
                        const FileOptions& options) {
   check_widths(stored.widths, options);
+  if (stored.names_w_first && options.swap) {
+    fail(
+        "its header already says that w comes first, so swap is unclear; leave it out, or to "
+        "exchange the operands, exchange their names");
+  }
   ReadingHints hints{.indexing_by_option = options.indexing,
                      .signed_by_name = hints_from_name(name).is_signed};
   if (options.format) hints.signed_by_option = options.format == OperandFormat::signed_int;
@@ -109,6 +114,7 @@ Multiplier from_stored(const StoredTable& stored, const std::string& name,
   if (has_unsigned_core(format) && (hints.signed_by_name == true || reading.is_contradicted)) {
     fail("the {} format needs an unsigned table, but this one is signed", to_string(format));
   }
+
   return finish(Multiplier::from_table(reading.table, stored.widths.x, stored.widths.w, format)
                     .with_name(name),
                 options, fmt::format("{}, {}", stored.kind, reading.explanation));

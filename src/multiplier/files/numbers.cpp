@@ -3,32 +3,49 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/fail.hpp"
 #include "io/text.hpp"
-#include "multiplier/limits.hpp"
 
 namespace anymul {
 namespace {
 
-/// Tables are ASCII, so UTF-16's other characters need only stay apart from that.
+/// What some locales write in a number.
+struct Symbol {
+  char16_t utf16;
+  std::string_view utf8;
+  char plain;
+};
+
+constexpr Symbol kSymbols[] = {{u'\u2212', "\xe2\x88\x92", '-'},
+                               {u'\u2019', "\xe2\x80\x99", '\''},
+                               {u'\u202f', "\xe2\x80\xaf", kNoBreakSpace},
+                               {u'\u00a0', "\xc2\xa0", kNoBreakSpace}};
+
+/// The rest of a table is ASCII, so UTF-16's other characters need only stay apart from that.
 std::string narrowed(std::string_view utf16, std::size_t low_byte) {
+  const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(utf16[at]); };
   std::string text;
   for (std::size_t at = 0; at + 1 < utf16.size(); at += 2) {
-    text += utf16[at + 1 - low_byte] == 0 ? utf16[at + low_byte] : '?';
+    const auto unit = static_cast<char16_t>(byte(at + 1 - low_byte) << 8 | byte(at + low_byte));
+    const Symbol* symbol = std::ranges::find(kSymbols, unit, &Symbol::utf16);
+    text += unit < 0x80                    ? static_cast<char>(unit)
+            : symbol != std::end(kSymbols) ? symbol->plain
+                                           : '?';
   }
   return text;
 }
 
-/// Digits in groups of three, as a spreadsheet writes a formatted cell.
-std::optional<std::int64_t> parse_grouped(std::string_view word) {
-  std::string digits(take_until(word, ','));
-  if (digits.empty() || digits.size() > 3 || digits[0] == '0' || word.empty()) return std::nullopt;
-  while (!word.empty()) {
-    const std::string_view group = take_until(word, ',');
-    if (group.size() != 3) return std::nullopt;
-    digits += group;
+/// Removes the first character of `text`, or the bytes of a symbol or a line end.
+char take_character(std::string_view& text) {
+  const char first = text[0];
+  if (static_cast<unsigned char>(first) >= 0x80) {
+    for (const Symbol& symbol : kSymbols) {
+      if (!text.starts_with(symbol.utf8)) continue;
+      text.remove_prefix(symbol.utf8.size());
+      return symbol.plain;
+    }
   }
-  return parse_number<std::int64_t>(digits);
+  text.remove_prefix(first == '\r' && text.starts_with("\r\n") ? 2 : 1);
+  return first == '\r' ? '\n' : first;
 }
 
 std::optional<std::int64_t> parse_magnitude(std::string_view word) {
@@ -38,13 +55,7 @@ std::optional<std::int64_t> parse_magnitude(std::string_view word) {
     return parse_number<std::int64_t>(word.substr(2), 16);
   }
   const auto real = parse_number<double>(word);
-  if (!real) return parse_grouped(word);
-  if (*real != std::trunc(*real) || *real > 0x1p53) return std::nullopt;
-  return static_cast<std::int64_t>(*real);
-}
-
-bool is_separator(char letter) {
-  return letter == ' ' || letter == ',' || letter == '\t' || letter == ';' || letter == '|';
+  return real ? as_integer(*real) : std::nullopt;
 }
 
 }  // namespace
@@ -58,13 +69,7 @@ std::string plain_text(std::string_view bytes) {
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   std::string text;
   text.reserve(bytes.size());
-  for (std::size_t at = 0; at < bytes.size(); ++at) {
-    if (bytes[at] != '\r') {
-      text += bytes[at];
-    } else if (at + 1 == bytes.size() || bytes[at + 1] != '\n') {
-      text += '\n';
-    }
-  }
+  while (!bytes.empty()) text += take_character(bytes);
   return text;
 }
 
@@ -75,27 +80,9 @@ std::optional<std::int64_t> parse_integer(std::string_view word) {
   return magnitude && is_negative ? -*magnitude : magnitude;
 }
 
-std::optional<std::string_view> append_integers(std::string_view line,
-                                                std::vector<std::int64_t>& values) {
-  // A list of operands and products holds three numbers for each entry.
-  constexpr std::size_t kMostValues = 3 * kMaxTableEntries + 16;
-  while (true) {
-    line = {std::ranges::find_if_not(line, is_separator), line.end()};
-    if (line.empty() || line[0] == '#') return std::nullopt;
-    std::string_view word;
-    if (line[0] == '"') {
-      line.remove_prefix(1);
-      word = trimmed(take_until(line, '"'));
-      if (word.empty()) continue;
-    } else {
-      word = {line.begin(), std::ranges::find_if(line, is_separator)};
-      line.remove_prefix(word.size());
-    }
-    const auto value = parse_integer(word);
-    if (!value) return word;
-    if (values.size() == kMostValues) fail("it is larger than a table of {} bits", kMaxTableBits);
-    values.push_back(*value);
-  }
+std::optional<std::int64_t> as_integer(double value) {
+  if (value != std::trunc(value) || std::fabs(value) > 0x1p53) return std::nullopt;
+  return static_cast<std::int64_t>(value);
 }
 
 }  // namespace anymul

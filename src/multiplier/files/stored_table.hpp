@@ -33,6 +33,7 @@ struct StoredTable {
   /// Empty if they have no type, or one that says nothing about signs.
   std::optional<bool> element_is_signed;
   bool has_signed_ports = false;  ///< a circuit or a C function that declares its operands signed
+  bool names_w_first = false;     ///< a header does, and `values` are `[x][w]` already
   /// Known when the file lists its operands.
   std::optional<Indexing> indexing;
   /// How the tools that write this kind of file index a signed table, if they agree.

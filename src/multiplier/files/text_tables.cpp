@@ -7,60 +7,15 @@
 #include "core/fail.hpp"
 #include "core/portable.hpp"
 #include "io/text.hpp"
-#include "multiplier/files/numbers.hpp"
+#include "multiplier/files/cells.hpp"
+#include "multiplier/files/notation.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/tabulate.hpp"
 
 namespace anymul {
 namespace {
 
-constexpr std::string_view kListMarker = "LUT for approximate multiplier";
 constexpr std::size_t kListColumns = 3;
-
-struct Numbers {
-  std::vector<TextRow> rows;
-  std::vector<std::int64_t> values;
-  /// A line that was passed over as a title although it starts like a row, and why.
-  std::string doubt;
-
-  void drop_first_row() {
-    values.erase(values.begin(), values.begin() + static_cast<std::ptrdiff_t>(rows[0].length));
-    rows.erase(rows.begin());
-  }
-};
-
-/// Lines with words may come before the numbers. They may follow too, if the file has a marker.
-Numbers read_numbers(std::string_view text) {
-  const std::size_t marker = text.find(kListMarker);
-  const bool has_marker = marker != std::string_view::npos;
-  std::size_t line = 0;
-  if (has_marker) {
-    line = std::ranges::count(text.substr(0, marker), '\n');
-    text.remove_prefix(marker);
-  }
-  Numbers numbers;
-  while (!text.empty()) {
-    ++line;
-    const std::size_t before = numbers.values.size();
-    const auto word = append_integers(take_until(text, '\n'), numbers.values);
-    const std::size_t length = numbers.values.size() - before;
-    if (!word) {
-      if (length != 0) numbers.rows.push_back({line, length});
-      if (numbers.rows.size() > kMaxTableEntries + 1) fail("line {}: the table is too long", line);
-      continue;
-    }
-    numbers.values.resize(before);
-    if (numbers.rows.empty()) {
-      if (length != 0)
-        numbers.doubt = fmt::format("line {}: {} is not an integer", line, excerpt(*word));
-    } else if (has_marker && length == 0) {
-      break;
-    } else {
-      fail("line {}: {} is not an integer", line, excerpt(*word));
-    }
-  }
-  return numbers;
-}
 
 /// How `count` labels, `step` apart from the first of `values`, number a table's side.
 std::optional<Indexing> labelling(std::span<const std::int64_t> values, std::size_t count,
@@ -82,12 +37,19 @@ std::optional<Indexing> labelling(std::span<const std::int64_t> values, std::siz
 }
 
 /// Takes off a first row and a first column that only number the others, as a data frame has.
-std::optional<Indexing> drop_labels(Numbers& numbers) {
+std::optional<Indexing> drop_labels(TextRows& numbers) {
   std::optional<Indexing> indexing;
-  auto& [rows, values, doubt] = numbers;
+  std::vector<TextRow>& rows = numbers.rows;
+  std::vector<std::int64_t>& values = numbers.values;
   if (side_bits(rows.size() - 1)) {
     indexing = labelling(values, rows[0].length, 1);
-    if (indexing || rows[0].length != rows[1].length) numbers.drop_first_row();
+    if (!indexing && side_bits(rows[0].length) && rows[0].length + 1 == rows[1].length) {
+      fail("line {}: the columns are not numbered in order", rows[0].line);
+    }
+    if (indexing || rows[0].length != rows[1].length) {
+      values.erase(values.begin(), values.begin() + static_cast<std::ptrdiff_t>(rows[0].length));
+      rows.erase(rows.begin());
+    }
   }
   const std::size_t length = rows[0].length;
   if (!side_bits(length - 1) ||
@@ -106,17 +68,55 @@ std::optional<Indexing> drop_labels(Numbers& numbers) {
   return of_rows;
 }
 
-StoredTable from_grid(Numbers& numbers, const std::optional<Widths>& expected) {
+/// Whether two columns span as many pairs of operands as there are rows, which no products do.
+bool is_wide_list(const TextRows& numbers) {
+  const std::size_t length = numbers.rows[0].length;
+  if (numbers.values.size() != numbers.rows.size() * length) return false;
+  std::vector<std::size_t> spans;
+  for (std::size_t column = 0; column < length; ++column) {
+    std::int64_t least = numbers.values[column];
+    std::int64_t most = least;
+    for (std::size_t at = column; at < numbers.values.size(); at += length) {
+      least = std::min(least, numbers.values[at]);
+      most = std::max(most, numbers.values[at]);
+    }
+    const std::size_t span = static_cast<std::size_t>(most) - static_cast<std::size_t>(least) + 1;
+    if (!side_bits(span) || (least != 0 && least != -most - 1)) continue;
+    if (std::ranges::count(spans, numbers.rows.size() / span) != 0) return true;
+    spans.push_back(span);
+  }
+  return false;
+}
+
+void transpose(StoredTable& table) {
+  const std::vector<std::int64_t> before = table.values;
+  std::swap(table.widths.x, table.widths.w);
+  for (std::size_t x = 0; x < table.widths.rows(); ++x) {
+    for (std::size_t w = 0; w < table.widths.columns(); ++w) {
+      table.values[x << table.widths.w | w] = before[w << table.widths.x | x];
+    }
+  }
+}
+
+StoredTable from_grid(TextRows& numbers, std::optional<Widths> expected) {
+  if (!expected && is_wide_list(numbers)) {
+    fail(
+        "line {}: it is a list of {} columns, so it needs a header that names x, w and product; if "
+        "it is a grid, give its widths, as in bits=8x4",
+        numbers.rows[0].line, numbers.rows[0].length);
+  }
+  if (expected && numbers.names_w_first) std::swap(expected->x, expected->w);
   const auto labels = drop_labels(numbers);
   StoredTable table{"a grid of numbers", grid_widths(numbers.rows, expected),
                     std::move(numbers.values)};
+  if (numbers.names_w_first) transpose(table);
   // Labels from 0 up may just count the rows of a signed table.
   if (labels != Indexing::unsigned_int) table.indexing = labels;
   return table;
 }
 
 /// The bits of the operands in a column of triples, and whether any is negative.
-std::pair<int, bool> operand_bits(const Numbers& numbers, std::size_t column) {
+std::pair<int, bool> operand_bits(const TextRows& numbers, std::size_t column) {
   int bits = 1;
   bool is_signed = false;
   for (std::size_t row = 0; row < numbers.rows.size(); ++row) {
@@ -136,7 +136,15 @@ bool is_doubtful(const Widths& widths, const std::optional<Widths>& expected) {
   return widths != expected && widths.w == kByteBits && std::abs(widths.x - widths.w) == 1;
 }
 
-StoredTable from_triples(const Numbers& numbers, const std::optional<Widths>& expected) {
+bool lists_exact_products(const TextRows& numbers) {
+  for (std::size_t at = 0; at < numbers.values.size(); at += kListColumns) {
+    if (numbers.values[at] * numbers.values[at + 1] != numbers.values[at + 2]) return false;
+  }
+  return true;
+}
+
+StoredTable from_triples(const TextRows& numbers, const std::optional<Widths>& expected) {
+  if (!numbers.unclear_header.empty()) fail("{}", numbers.unclear_header);
   for (const TextRow& row : numbers.rows) {
     if (row.length != kListColumns) {
       fail("line {}: it has {} values, not two operands and their product", row.line, row.length);
@@ -144,6 +152,9 @@ StoredTable from_triples(const Numbers& numbers, const std::optional<Widths>& ex
   }
   const auto [x_bits, x_is_signed] = operand_bits(numbers, 0);
   const auto [w_bits, is_signed] = operand_bits(numbers, 1);
+  if (!numbers.unclear_if_exact.empty() && lists_exact_products(numbers)) {
+    fail("{}", numbers.unclear_if_exact);
+  }
   StoredTable table{"a list of operands and products", {x_bits, w_bits}};
   const std::size_t last_line = numbers.rows.back().line;
   if (x_is_signed != is_signed) {
@@ -191,7 +202,7 @@ std::size_t usual_length(std::span<const TextRow> rows) {
   return length;
 }
 
-StoredTable from_numbers(Numbers& numbers, const std::optional<Widths>& expected) {
+StoredTable from_numbers(TextRows& numbers, const std::optional<Widths>& expected) {
   if (numbers.rows.empty()) fail("it holds no row of integers");
   const std::size_t length = usual_length(numbers.rows);
   if (length == kListColumns) return from_triples(numbers, expected);
@@ -249,10 +260,13 @@ Widths list_widths(std::span<const TextRow> rows, const std::optional<Widths>& e
 }
 
 StoredTable parse_text_table(std::string_view text, const std::optional<Widths>& expected) {
-  Numbers numbers = read_numbers(text);
+  TextRows numbers = read_text_rows(text);
   try {
-    return from_numbers(numbers, expected);
+    StoredTable table = from_numbers(numbers, expected);
+    table.names_w_first = numbers.names_w_first;
+    return table;
   } catch (const InvalidArgument& error) {
+    if (!numbers.unclear_header.empty()) fail("{}", numbers.unclear_header);
     if (numbers.doubt.empty()) throw;
     fail("{}; without that line, {}", numbers.doubt, error.what());
   }
@@ -260,12 +274,23 @@ StoredTable parse_text_table(std::string_view text, const std::optional<Widths>&
 
 bool resembles_text_table(std::string_view text) {
   constexpr std::size_t kFewestValues = 16;
-  std::vector<std::int64_t> values;
-  while (!text.empty() && values.size() < kFewestValues) {
-    const std::size_t before = values.size();
-    if (append_integers(take_until(text, '\n'), values)) values.resize(before);
+  const char delimiter = find_delimiter(text);
+  const auto is_integer = [](std::string_view cell) {
+    return IntegerReader().read(cell).has_value();
+  };
+  std::size_t values = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    const auto cells = split_values(take_until(rest, '\n'), delimiter);
+    if (std::ranges::all_of(cells, is_integer)) values += cells.size();
+    if (values >= kFewestValues) return true;
   }
-  return values.size() >= kFewestValues;
+  // A list may have words and fractions beside the columns that its header names.
+  try {
+    return read_text_rows(text.substr(0, text.rfind('\n'))).values.size() >=
+           3 * (kFewestValues - 1);
+  } catch (const InvalidArgument&) {
+    return false;
+  }
 }
 
 }  // namespace anymul

@@ -1,12 +1,12 @@
 // Tables in text: a grid, a list of products, or a list of operands with their products.
 #pragma once
 
-#include <cstddef>
 #include <optional>
 #include <span>
 #include <string_view>
 
 #include "multiplier/files/stored_table.hpp"
+#include "multiplier/files/text_rows.hpp"
 
 namespace anymul {
 
@@ -15,12 +15,6 @@ StoredTable parse_text_table(std::string_view text, const std::optional<Widths>&
 
 /// Whether the start of a file holds rows of numbers, unlike notes or a list of names.
 bool resembles_text_table(std::string_view text);
-
-/// A row of a table in text.
-struct TextRow {
-  std::size_t line = 0;
-  std::size_t length = 0;
-};
 
 /// Throws, with the line, unless the rows are equally long and make a table.
 Widths grid_widths(std::span<const TextRow> rows, const std::optional<Widths>& expected);
