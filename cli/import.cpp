@@ -125,7 +125,8 @@ class Import final : public Command {
     std::string output = output_;
     if (output.empty()) {
       output = std::filesystem::path(files_[0]).stem();
-      output = output.substr(0, output.find(':')) + ".anymul";
+      const bool has_options = !std::filesystem::exists(files_[0]);
+      output = output.substr(0, has_options ? output.find(':') : std::string::npos) + ".anymul";
     }
     std::error_code missing;
     for (const std::string& file : files_) {

@@ -120,7 +120,12 @@ void compile(const Source& source, const Function& function, const Workbench& wo
                                  "-Dmain=anymul_model_main",
                                  "-DANYMUL_MODEL=" + function.name};
   if (is_cpp) std::erase(words, "-fgnu89-inline");
-  for (const char* header : {"stdint.h", "stdio.h", "stdlib.h", source.files[0].c_str()}) {
+  std::filesystem::path model = source.files[0];
+  if (!is_quotable(model.native())) {
+    words.insert(words.end(), {"-iquote", workbench.link("folder", model.parent_path())});
+    model = workbench.link("file", model);
+  }
+  for (const char* header : {"stdint.h", "stdio.h", "stdlib.h", model.c_str()}) {
     words.insert(words.end(), {"-include", header});
   }
   words.insert(words.end(), source.files.begin() + 1, source.files.end());
@@ -153,6 +158,15 @@ Widths find_widths(const Function& function, const Workbench& workbench) {
   return widths;
 }
 
+void check_parameters(const Function& function, const Widths& widths) {
+  for (const auto& [type, bits] : {std::pair{function.x, widths.x}, {function.w, widths.w}}) {
+    if (type && type->bits < bits) {
+      fail("an operand of {} bits does not fit {}'s parameter of {}", bits, function.name,
+           type->bits);
+    }
+  }
+}
+
 }  // namespace
 
 Evaluated evaluate_c_model(const Source& source, const Workbench& workbench) {
@@ -165,6 +179,7 @@ Evaluated evaluate_c_model(const Source& source, const Workbench& workbench) {
   if (!name.widths) name = hints_from_name(std::filesystem::path(source.files[0]).stem().string());
   const auto stated = source.widths ? source.widths : name.widths;
   const Widths widths = stated ? *stated : find_widths(function, workbench);
+  check_parameters(function, widths);
   const bool has_signed_ports =
       function.x && function.w && function.x->is_signed && function.w->is_signed;
   const bool is_signed = source.is_signed.value_or(name.is_signed.value_or(has_signed_ports));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <sstream>
 
 #include "core/fail.hpp"
 #include "import/netlist.hpp"
@@ -21,14 +22,39 @@ using Json = nlohmann::ordered_json;
 
 bool is_blif(const Source& source) { return file_kind(source.files[0]) == FileKind::blif; }
 
-/// The modules after `script`. File names are arguments, never part of the script.
-Json run_yosys(const Source& source, const Workbench& workbench, const std::string& script) {
-  const bool is_system_verilog = source.files[0].ends_with(".sv");
-  const char* reader = is_system_verilog ? "verilog -sv" : "verilog";
-  std::vector<std::string> words{"yosys", "-q",
-                                 "-f",    is_blif(source) ? "blif" : reader,
-                                 "-p",    script + "; write_json design.json"};
-  words.insert(words.end(), source.files.begin(), source.files.end());
+/// Yosys takes every file name for a pattern.
+std::string matching_only(std::string_view path) {
+  std::string pattern;
+  for (const char letter : path) {
+    if (std::string_view("\\*?[").find(letter) != std::string_view::npos) pattern += '\\';
+    pattern += letter;
+  }
+  return pattern;
+}
+
+/// The arguments that make Yosys read the files. Their names are never part of a script.
+std::vector<std::string> reading_arguments(const Source& source, const Workbench& workbench) {
+  std::string reader = "verilog";
+  const std::filesystem::path design = source.files[0];
+  if (design.extension() == ".sv" || design.extension() == ".SV") reader += " -sv";
+  std::vector<std::string> words;
+  for (const std::filesystem::path file : source.files) {
+    if (is_quotable(file.native())) {
+      words.push_back(matching_only(file.native()));
+    } else {
+      reader += " -I" + workbench.link(fmt::format("folder{}", words.size()), file.parent_path());
+      words.push_back(workbench.link(fmt::format("file{}", words.size()), file));
+    }
+  }
+  words.insert(words.begin(), {"-f", is_blif(source) ? "blif" : reader});
+  return words;
+}
+
+/// The modules after `script`.
+Json run_yosys(const std::vector<std::string>& reading, const Workbench& workbench,
+               const std::string& script) {
+  std::vector<std::string> words{"yosys", "-q", "-p", script + "; write_json design.json"};
+  words.insert(words.end(), reading.begin(), reading.end());
   workbench.run(words, "Yosys", "Circuits need it: on Debian and Ubuntu, `apt install yosys`.");
   return Json::parse(read_file(workbench.path("design.json"), kMaxMultiplierFileBytes))
       .at("modules");
@@ -57,10 +83,23 @@ std::vector<Port> ports_of(const Json& module) {
 
 /// Yosys sorts a BLIF model's ports by name.
 void restore_blif_order(std::vector<Port>& ports, const Source& source, const std::string& top) {
-  const std::string text = read_file(source.files[0], kMaxMultiplierFileBytes);
-  const std::size_t inputs = text.find(".inputs", text.find(" " + top, text.find(".model")));
+  std::istringstream text(read_file(source.files[0], kMaxMultiplierFileBytes));
+  std::vector<std::string> inputs;
+  std::string model;
+  std::string command;
+  for (std::string word; text >> word;) {
+    if (word.starts_with('#')) {
+      std::getline(text, word);
+    } else if (word.starts_with('.')) {
+      command = word;
+    } else if (command == ".model") {
+      model = word;
+    } else if (command == ".inputs" && model == top) {
+      inputs.push_back(word.substr(0, word.find('\\')));
+    }
+  }
   std::ranges::stable_sort(ports, {}, [&](const Port& port) {
-    return std::min(text.find(" " + port.name, inputs), text.find("\t" + port.name, inputs));
+    return std::ranges::find(inputs, port.name) - inputs.begin();
   });
 }
 
@@ -170,11 +209,12 @@ void check_ports(const Roles& roles) {
 }  // namespace
 
 Evaluated evaluate_circuit(const Source& source, const Workbench& workbench) {
-  const std::string top = choose_top(run_yosys(source, workbench, "proc"), source);
+  const std::vector<std::string> reading = reading_arguments(source, workbench);
+  const std::string top = choose_top(run_yosys(reading, workbench, "proc"), source);
   if (!is_identifier(top))
     fail("the module's name {} must be letters, digits and underscores", top);
   const Json modules = run_yosys(
-      source, workbench,
+      reading, workbench,
       fmt::format("hierarchy -check -top {}; proc; setattr -unset keep_hierarchy; setattr -mod "
                   "-unset keep_hierarchy; flatten; memory; techmap; opt_clean; aigmap",
                   top));

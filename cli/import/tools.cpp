@@ -82,6 +82,13 @@ Workbench::~Workbench() {
   std::filesystem::remove_all(folder_, ignored);
 }
 
+std::string Workbench::link(std::string name, const std::filesystem::path& target) const {
+  std::error_code error;
+  std::filesystem::create_symlink(target, path(name), error);
+  if (error) fail<FileError>("cannot create {}: {}", path(name), error.message());
+  return name;
+}
+
 void Workbench::run(std::vector<std::string> words, std::string_view role,
                     std::string_view remedy) const {
   const std::string log = path("log");
@@ -103,6 +110,10 @@ void Workbench::run(std::vector<std::string> words, std::string_view role,
   }
   if (WIFSIGNALED(status)) fail<Error>("{} crashed: {}", role, strsignal(WTERMSIG(status)));
   if (WEXITSTATUS(status) != 0) fail<Error>("{} failed:\n{}", role, complaint_in(log));
+}
+
+bool is_quotable(std::string_view path) {
+  return path.find_first_of("\"\n\r") == std::string_view::npos;
 }
 
 bool is_identifier(std::string_view name) {

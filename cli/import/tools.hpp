@@ -20,6 +20,9 @@ class Workbench {
 
   [[nodiscard]] std::string path(std::string_view name) const { return folder_ / name; }
 
+  /// Makes `name` in the folder stand for `target`, and returns it.
+  [[nodiscard]] std::string link(std::string name, const std::filesystem::path& target) const;
+
   /// Runs `words[0]` in the folder, with no shell and no input. Throws if it is missing, fails or
   /// outlasts the time limit. Messages call it `role`, and `remedy` says how to get it.
   void run(std::vector<std::string> words, std::string_view role,
@@ -30,6 +33,9 @@ class Workbench {
   double seconds_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
+
+/// Whether `path` stays a path between quotes. Yosys and clang paste paths into source text so.
+bool is_quotable(std::string_view path);
 
 /// Whether `name` is letters, digits and underscores, and so safe inside a script or a program.
 bool is_identifier(std::string_view name);

@@ -229,6 +229,65 @@ def test_faulty_c_models_are_refused(anymul, body, flags, message):
     assert message in refusal(anymul, "m.c", f"long f(long a, long b) {{ {body} }}", *flags)
 
 
+AWKWARD_NAMES = ["m[1]", "m?", "*", "m\\1", '5" m', "m\n1", "-m", "@m", "<<m", "m:1", "m;#"]
+
+
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
+@pytest.mark.parametrize(
+    ("extension", "text", "definition"),
+    [
+        pytest.param(
+            ".v",
+            f'`include "mask"\n{PORTS} assign p = (a & `MASK) * b; endmodule',
+            "`define MASK {}\n",
+            marks=needs_yosys,
+        ),
+        (
+            ".c",
+            '#include "mask"\nint f(uint8_t a, uint8_t b) { return (a & MASK) * b; }',
+            "#define MASK {}\n",
+        ),
+    ],
+    ids=["verilog", "c"],
+)
+def test_paths_are_no_patterns_options_or_source_text(anymul, name, extension, text, definition):
+    for stem, mask in [(name, 12), ("m1", 15)]:
+        folder = anymul.folder / stem
+        folder.mkdir()
+        (folder / "mask").write_text(definition.format(mask))
+        (folder / (stem + extension)).write_text(text)
+    anymul("import", "--bits", 4, "--", f"{name}/{name}{extension}")
+    _, table = header_and_table(anymul.folder / f"{name}.anymul")
+    np.testing.assert_array_equal(table, np.outer(np.arange(16) & 12, np.arange(16)))
+
+
+@needs_yosys
+def test_blif_names_match_whole_words(anymul):
+    blif = ".model m_cell\n.inputs a ab\n.outputs y\n.names a ab y\n11 1\n.end\n"
+    blif += "# .model m\n.model m\n.inputs ab \\\n a\n.outputs p\n.names ab a p\n10 1\n.end\n"
+    (anymul.folder / "m.blif").write_text(blif)
+    assert "x is ab, w is a," in anymul("import", "m.blif", "--unsigned").stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flags", "message"),
+    [
+        ("mul8u.c", "int f(int8_t a, int8_t b) { return a * b; }", [], "the option signed"),
+        ("m.c", "int f(uint8_t a, int8_t b) { return a * b; }", [], "only one operand is signed"),
+        ("m.c", "int f(uint8_t a, uint8_t b) { return a * b; }", ["--bits", 9], "does not fit"),
+        pytest.param(
+            "mul4s.v",
+            PORTS + "assign p = a * b; endmodule",
+            [],
+            "the option unsigned",
+            marks=needs_yosys,
+        ),
+    ],
+)
+def test_names_and_widths_cannot_contradict_the_design(anymul, name, text, flags, message):
+    assert message in refusal(anymul, name, text, *flags)
+
+
 def test_missing_tools_are_named(anymul):
     nothing = {"PATH": os.devnull, "CC": ""}
     assert "install yosys" in refusal(anymul, "m.v", LOPSIDED, env=nothing)
