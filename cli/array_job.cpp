@@ -91,7 +91,7 @@ int ArrayJob::run(const Describe& describe, Layout layout) const {
   fmt::print("{} [{}] by {} on {}\n", to_string(result.spec.dtype),
              fmt::join(as_saved.spec.shape, ", "), plan.algorithm(), device_name(device));
   if (!output_.empty()) save_npy(output_, as_saved);
-  if (verify_) report(verify(host, describe, options, plan.algorithm(), result));
+  if (verify_) report(verify(host, describe, options, plan.algorithm(), result, device));
   return 0;
 }
 

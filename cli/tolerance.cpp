@@ -30,7 +30,7 @@ bool Tolerance::admits(double result, double expected, double magnitude) const {
 }
 
 Tolerance tolerance_for(std::int64_t depth, DType operands, DType out, Precision precision,
-                        Activation activation, std::string_view algorithm) {
+                        Activation activation, std::string_view algorithm, double extra_roundoffs) {
   constexpr double kTf32Product = 0x1p-9;
   constexpr double kWinogradGrowth = 1024;
   constexpr double kSteepestActivation = 1.13;
@@ -39,6 +39,7 @@ Tolerance tolerance_for(std::int64_t depth, DType operands, DType out, Precision
   if (!is_float(out)) return tolerance;
   const double unit = unit_roundoff(operands == DType::f64 ? DType::f64 : DType::f32);
   tolerance.of_magnitude = (is_float(operands) ? static_cast<double>(depth + 8) : 8) * unit;
+  tolerance.of_magnitude += extra_roundoffs * unit;
   if (is_winograd(algorithm)) tolerance.of_magnitude += kWinogradGrowth * unit;
   if (precision == Precision::tf32 || precision == Precision::fast) {
     tolerance.of_magnitude += operands == DType::f32 ? kTf32Product : 0;

@@ -21,9 +21,11 @@ struct Tolerance {
   [[nodiscard]] bool admits(double result, double expected, double magnitude) const;
 };
 
-/// For sums of `depth` products of `operands`, stored as `out` after `activation`.
+/// For sums of `depth` products of `operands`, stored as `out` after `activation`. The device may
+/// add `extra_roundoffs` to the bound.
 Tolerance tolerance_for(std::int64_t depth, DType operands, DType out, Precision precision,
-                        Activation activation, std::string_view algorithm);
+                        Activation activation, std::string_view algorithm,
+                        double extra_roundoffs = 0);
 
 inline bool is_winograd(std::string_view algorithm) { return algorithm.starts_with("winograd"); }
 

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "anymul/error.hpp"
 #include "arithmetic/epilogue.hpp"
+#include "measure/sum_bound.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -29,10 +31,24 @@ Tensor magnitudes_of(const Tensor& tensor) {
   return magnitudes;
 }
 
+/// Tensor cores align a subnormal operand as if it were the least normal number of its type.
+void raise_subnormals(const Tensor& magnitudes, DType type) {
+  const double least = type == DType::f16 ? 0x1p-14 : type == DType::f64 ? 0 : 0x1p-126;
+  for (double& value :
+       std::span(static_cast<double*>(magnitudes.data), magnitudes.spec.elements())) {
+    if (value != 0 && value < least) value = least;
+  }
+}
+
 /// What the error bounds are relative to: the same operation on the magnitudes of all inputs.
 std::vector<double> sums_of_magnitudes(const Arrays& arrays, const Describe& describe,
-                                       const Options& options) {
+                                       const Options& options, std::string_view algorithm) {
   const Arrays magnitudes = arrays.map(magnitudes_of);
+  if (measure::uses_tensor_cores(algorithm) &&
+      options.multiplier.format() == OperandFormat::native) {
+    raise_subnormals(magnitudes.operands.x, arrays.operands.x.spec.dtype);
+    raise_subnormals(magnitudes.operands.w, arrays.operands.w.spec.dtype);
+  }
   const Options exact{.alpha = std::abs(options.alpha), .beta = std::abs(options.beta)};
   return values_of(magnitudes.run(Plan(magnitudes.problem(describe, exact))));
 }
@@ -40,7 +56,7 @@ std::vector<double> sums_of_magnitudes(const Arrays& arrays, const Describe& des
 }  // namespace
 
 Agreement verify(const Arrays& arrays, const Describe& describe, const Options& options,
-                 std::string_view algorithm, const Tensor& result) {
+                 std::string_view algorithm, const Tensor& result, Device device) {
   const Problem problem = arrays.problem(describe, options);
   const std::vector<double> results = values_of(result);
   const std::vector<double> expected =
@@ -49,14 +65,15 @@ Agreement verify(const Arrays& arrays, const Describe& describe, const Options& 
 
   const DType operands = arrays.operands.x.spec.dtype;
   const auto depth = static_cast<std::int64_t>(problem.products()) / std::ssize(results);
-  const Tolerance tolerance = tolerance_for(depth, operands, result.spec.dtype, options.precision,
-                                            options.activation, algorithm)
-                                  .doubled();
+  const Tolerance tolerance =
+      tolerance_for(depth, operands, result.spec.dtype, options.precision, options.activation,
+                    algorithm, measure::extra_roundoffs(problem, algorithm, device))
+          .doubled();
 
   // Integer sums are exact, so only their epilogue may differ, by a few roundings of the result.
   std::vector<double> magnitudes(results.size());
   if (is_float(operands)) {
-    magnitudes = sums_of_magnitudes(arrays, describe, options);
+    magnitudes = sums_of_magnitudes(arrays, describe, options, algorithm);
   } else {
     std::transform(expected.begin(), expected.end(), magnitudes.begin(),
                    [](double value) { return std::abs(value); });

@@ -7,6 +7,7 @@
 #include "anymul/error.hpp"
 #include "anymul/operations.hpp"
 #include "anymul/winograd.hpp"
+#include "measure/sum_bound.hpp"
 #include "plan/planner.hpp"
 #include "workloads/spot_check.hpp"
 
@@ -81,7 +82,7 @@ class Runner {
   }
 
   void measure(Result result, const TensorView& out, const SpotCheck& check, const Options& options,
-               const measure::Call& call) const {
+               const measure::Call& call, double extra_roundoffs = 0) const {
     const Variant& variant = *result.variant;
     SpotCheck::poison(out);
     if (settings_.timer) {
@@ -92,9 +93,9 @@ class Runner {
     }
     result.out_dtype = out.spec.dtype;
     result.bytes += bytes_of(out.spec);
-    result.agreement =
-        check.compare(out, tolerance_for(check.depth(), variant.dtype, out.spec.dtype,
-                                         options.precision, options.activation, result.algorithm));
+    result.agreement = check.compare(
+        out, tolerance_for(check.depth(), variant.dtype, out.spec.dtype, options.precision,
+                           options.activation, result.algorithm, extra_roundoffs));
     sink_(result);
   }
 
@@ -126,12 +127,14 @@ class Runner {
       result.chosen = &choice == &choices.front();
       result.estimated_seconds = choice.candidate.seconds;
       result.workspace_bytes = plan.workspace_bytes();
-      measure(result, out, check, variant.options, [&](Stream stream) {
+      const auto call = [&](Stream stream) {
         plan.run(operands, out,
                  {stream,
                   {static_cast<std::byte*>(workspace.data), plan.workspace_bytes()},
                   weights ? &*weights : nullptr});
-      });
+      };
+      measure(result, out, check, variant.options, call,
+              measure::extra_roundoffs(problem, result.algorithm, variant.device));
     }
   }
 

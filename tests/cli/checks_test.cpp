@@ -56,5 +56,15 @@ TEST(Verify, FindsOneWrongElement) {
   EXPECT_THROW(report(agreement()), Error);
 }
 
+TEST(Tolerance, GrowsByTheDevicesExtraRoundoffs) {
+  const auto admits_47_roundoffs = [](double extra) {
+    return tolerance_for(32, DType::f32, DType::f32, Precision::strict, Activation::none, "mma",
+                         extra)
+        .admits(1 - 47 * 0x1p-24, 1, 1);
+  };
+  EXPECT_FALSE(admits_47_roundoffs(0));
+  EXPECT_TRUE(admits_47_roundoffs(9));
+}
+
 }  // namespace
 }  // namespace anymul::cli

@@ -1,0 +1,20 @@
+// What tensor cores add to the error bound of a float sum. docs/numerics.md derives it.
+#pragma once
+
+#include <string_view>
+
+#include "anymul/problem.hpp"
+
+namespace anymul::measure {
+
+inline bool uses_tensor_cores(std::string_view solver) {
+  return solver == "mma" || solver == "hopper";
+}
+
+/// The e of (n + 8 + e) u S for tensor cores of that compute capability.
+double extra_roundoffs(const Problem& problem, int compute_capability);
+
+/// The same for the solver of that name on that device.
+double extra_roundoffs(const Problem& problem, std::string_view solver, Device device);
+
+}  // namespace anymul::measure
