@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import wrap_torch_function
 from torch.testing import assert_close
@@ -64,6 +65,16 @@ def test_checkpointing_changes_neither_gradients_nor_counts(reentrant, multiplie
         converted(x).sum().backward()
         results.append((x.grad, converted.layer.weight.grad, products(converted)))
     assert_close(*results)
+
+
+@pytest.mark.parametrize("multiplier", [FLOAT, INTEGER])
+def test_a_compiled_checkpoint_keeps_its_arithmetic(multiplier):
+    torch.compiler.reset()
+    x = torch.randn(2, 4, 4, requires_grad=True)
+    converted = convert(Checkpointed(reentrant=False), multiplier, calibration=x)
+    results = [torch.compile(converted, fullgraph=True, backend="aot_eager")(x), converted(x)]
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in results))
 
 
 def test_checkpointing_outside_a_converted_model_stays_exact():
@@ -217,6 +228,33 @@ def test_a_mixture_of_experts_has_one_arithmetic_however_it_runs():
     assert results[0][1]["model.layers.0.mlp.experts.down_proj"] == 12 * 2 * 32 * 16
     for result in results[1:]:
         assert_close(result, results[0], rtol=1e-4, atol=1e-4)
+
+
+def test_a_loop_that_skips_experts_is_warned_of():
+    def routed(x, stack):
+        return sum(x @ stack[expert] for expert in range(len(x) % 2, 2))
+
+    x = torch.randn(4, 4)
+    converted = convert(Function(routed, torch.randn(2, 4, 4)), INTEGER, calibration=x)
+    with pytest.warns(UserWarning, match="'matmul' now has another layer's weights"):
+        converted(x[:3])
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize(
+    ("function", "operation"),
+    [
+        (lambda x: flex_attention(x, x, x), "flex_attention"),
+        (lambda x: torch.cond(x.sum() > 0, lambda x: x @ x, lambda x: -x @ x, (x,)), "cond"),
+    ],
+)
+@torch.no_grad()
+def test_operators_that_pytorch_compiles_are_listed(function, operation):
+    torch.compiler.reset()
+    converted, x = convert(Function(function), FLOAT), torch.randn(1, 1, 16, 16)
+    with pytest.warns(UserWarning, match=f"{operation} in .* stays exact"):
+        assert_close(converted(x), function(x))
+    assert report(converted).exact == report(converted, x).exact == (operation,)
 
 
 @torch.library.custom_op("anymul_tests::gram", mutates_args=())

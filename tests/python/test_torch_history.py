@@ -184,10 +184,11 @@ def test_a_module_from_another_model_keeps_its_arithmetic_there():
     assert_close([each(x) for each in (model, other, converted)], expected, rtol=0, atol=0)
 
 
-def test_an_exported_program_carries_its_multiplier(tmp_path):
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_carries_its_multiplier(strict, tmp_path):
     model, x = mixed()
     converted = convert(model, noisy_table("signed"), calibration=x, bias_correction=True)
-    torch.export.save(torch.export.export(converted, (x,)), tmp_path / "model.pt2")
+    torch.export.save(torch.export.export(converted, (x,), strict=strict), tmp_path / "model.pt2")
     torch.save((x, converted(x)), tmp_path / "sample.pt")
     script = (
         "import torch, anymul.torch; x, y = torch.load('sample.pt');"

@@ -2,7 +2,6 @@
 
 import copy
 import threading
-import warnings
 import weakref
 from collections.abc import Iterator
 from typing import TypeVar
@@ -16,6 +15,7 @@ from anymul.torch._conversion import ATTRIBUTE, Conversion, converted_root
 from anymul.torch._folding import guard_folded
 from anymul.torch._frame import joined
 from anymul.torch._methods import multiplying_methods
+from anymul.torch._tracing import warn
 
 Value = TypeVar("Value")
 
@@ -130,8 +130,7 @@ def _unshare(conversion: Conversion, parent: nn.Module) -> None:
 
 def _welcome(conversion: Conversion, name: str, module: nn.Module) -> None:
     if isinstance(module, torch.jit.ScriptModule):
-        message = f"anymul: module {name!r} is TorchScript, so it stays exact: use the plain module"
-        warnings.warn(message, stacklevel=1)
+        warn(f"module {name!r} is TorchScript, so it stays exact: use the plain module")
         return
     forward = forward_of(module)
     is_new = forward is None or forward.conversion is not conversion

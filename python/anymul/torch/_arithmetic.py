@@ -11,6 +11,7 @@ from torch import Tensor
 
 import anymul
 from anymul.torch._quantization import Codes
+from anymul.torch._tracing import untraced
 
 # A range that holds nothing. The ops then take the operand's own, at each call.
 MEASURED = (0.0, 0.0)
@@ -25,14 +26,11 @@ def key_of(multiplier: anymul.Multiplier) -> str:
     return multiplier.fingerprint
 
 
+@untraced
 def portable_key(key: str) -> str:
     """A key that holds its multiplier whole, for a graph that will leave this process."""
     packed = zlib.compress(_MULTIPLIERS[key].__getstate__())
     return _PACKED + base64.b64encode(packed).decode()
-
-
-# This is torch.compiler.assume_constant_result, without the seconds that importing Dynamo takes.
-portable_key._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @cache

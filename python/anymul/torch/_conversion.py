@@ -1,7 +1,6 @@
 """What a converted model knows beyond the original, and how it multiplies."""
 
 import threading
-import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from anymul.torch._arithmetic import MEASURED, Arithmetic, portable_key
 from anymul.torch._assignment import Assignment, Choice
 from anymul.torch._products import Product
+from anymul.torch._tracing import warn
 
 ATTRIBUTE = "_anymul_conversion"
 
@@ -31,8 +31,7 @@ class Correction(NamedTuple):
     offsets: Tensor  # one per output channel
 
 
-@dataclass(frozen=True)
-class Multiplication:
+class Multiplication(NamedTuple):
     """One convolution or matrix product that a model asks for."""
 
     name: str
@@ -97,6 +96,7 @@ class Conversion:
         self.module_names: set[str] = set()  # also of those that have left
         self.latest: Tally | None = None
 
+        self.first_weights: dict[str, tuple[int, int]] = {}  # a parameter's id, and an offset
         self.watch_lock = threading.RLock()
         self.watch: Watch | None = None
         self.root: weakref.ref[nn.Module] | None = None
@@ -105,7 +105,7 @@ class Conversion:
         self.layout: list[tuple[weakref.ref[nn.Module], list[int]]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        local = ("watch_lock", "watch", "root", "originals", "layout")
+        local = ("first_weights", "watch_lock", "watch", "root", "originals", "layout")
         return {name: value for name, value in vars(self).items() if name not in local}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -138,10 +138,9 @@ class Conversion:
             )
         x, w, (x_is_learned, w_is_learned) = self.ranges[call.name]
         if (x_is_learned or w_is_learned) and _is_capturing(call.x):
-            warnings.warn(
-                f"anymul: an operand of {call.name!r} is computed from weights, but a CUDA graph "
-                "keeps its calibrated range: calibrate and capture again when they change",
-                stacklevel=1,
+            warn(
+                f"an operand of {call.name!r} is computed from weights, but a CUDA graph keeps its "
+                "calibrated range: calibrate and capture again when they change"
             )
             return x, w
         return MEASURED if x_is_learned else x, MEASURED if w_is_learned else w

@@ -1,7 +1,6 @@
 """Folds batch norms into the layers before them, and keeps them folded when a checkpoint loads."""
 
 import copy
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_iter
 
 from anymul.torch._batches import evaluating, run
+from anymul.torch._tracing import warn
 
 _LAYERS = (nn.Conv1d, nn.Conv2d, nn.Linear)
 _STATE = ("running_mean", "running_var", "weight", "bias")
@@ -204,10 +204,9 @@ class Refold:
             return
         keys = {name: f"{prefix}{self.norm}{name}" for name in _state(norm)}
         if not all(key in state for key in keys.values()):
-            warnings.warn(
-                f"anymul: {weight} is taken as folded already, since it comes without all of "
-                f"{prefix}{self.norm}*: load the two together if it is not",
-                stacklevel=1,
+            warn(
+                f"{weight} is taken as folded already, since it comes without all of "
+                f"{prefix}{self.norm}*: load the two together if it is not"
             )
             return
         given = {name: state[key] for name, key in keys.items()}

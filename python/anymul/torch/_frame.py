@@ -1,13 +1,11 @@
 """One call of one module: it names the multiplications, counts them and hands them on."""
 
-import copy
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor, nn
 
 from anymul.torch._conversion import Conversion, Multiplication, Observer, Position, Tally
 from anymul.torch._products import MatrixProduct, Product
+from anymul.torch._tracing import warn
 
 EXPERTS = "grouped_mm"
 # The last part of a layer's name, unless the layer is a module of its own.
@@ -53,8 +51,7 @@ class Frame:
         self.conversion = conversion
         self.name = name
         self.training = module.training
-        self._parameters: Mapping[str, Tensor | None] = module._parameters
-        self._buffers: Mapping[str, Tensor | None] = module._buffers
+        self._module = module
         self._name_is_free = name_is_free
         self._uses: dict[str, int] = {}
 
@@ -67,9 +64,11 @@ class Frame:
 
     def repetition(self) -> "Frame":
         """A frame that gives the next products the same names as this one, and counts none."""
-        frame = copy.copy(self)
+        frame = Frame(self.conversion, self.name, self._module)
         frame.go_to(self.position())
-        frame.tally = None
+        frame.training, frame.is_folded = self.training, self.is_folded
+        frame.exact_because, frame.has_ramp = self.exact_because, self.has_ramp
+        frame.observer = self.observer
         return frame
 
     def multiply(
@@ -91,6 +90,8 @@ class Frame:
         if self.tally is not None:
             before = self.tally.layers.get((name, label), 0)
             self.tally.layers[name, label] = before + product.count(out, w)
+            if name != self.name and label != EXPERTS and is_parameter(w):
+                self._follow_weights(name, w)
         if not has_weights and label in GENERAL:
             self._follow_attention(name, x)
             if w.size(-2) == 1:
@@ -132,7 +133,7 @@ class Frame:
 
     def name_of_experts(self, stack: Tensor) -> str:
         """That of the parameter, since the number and order of the experts that run vary."""
-        for name, parameter in self._parameters.items():
+        for name, parameter in self._module._parameters.items():
             if parameter is _viewed(stack):
                 return joined(self.name, name)
         return self._next_name(EXPERTS)
@@ -154,9 +155,21 @@ class Frame:
         """
         if self.has_probabilities or _is_weight_matrix(x) or _is_weight_matrix(w):
             return False
-        held = [*self._buffers.values(), *self._parameters.values()]
+        held = [*self._module._buffers.values(), *self._module._parameters.values()]
         has_vector = any(t is not None and t.dim() == 1 and t.is_floating_point() for t in held)
         return (self.has_ramp or has_vector) and not self._name_is_free
+
+    def _follow_weights(self, name: str, w: Tensor) -> None:
+        """Repeats are numbered, so a loop that skips one gives the next another's range."""
+        if torch.compiler.is_compiling():
+            return
+        known, weights = self.conversion.first_weights, (id(_viewed(w)), int(w.storage_offset()))
+        has_shifted = known.setdefault(name, weights) != weights and weights in known.values()
+        if has_shifted and self.conversion.assignment.of(name).is_integer:
+            warn(
+                f"{name!r} now has another layer's weights, and so the wrong range: make each "
+                "expert a module, or select it from one parameter with a tensor as the index"
+            )
 
     def _follow_attention(self, name: str, x: Tensor) -> None:
         if self.has_probabilities and self.tally is not None and x.numel() and not x.is_meta:

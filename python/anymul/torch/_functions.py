@@ -3,6 +3,7 @@
 Callers may pass any argument by keyword, so the parameters keep PyTorch's names.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
@@ -151,6 +152,7 @@ CONVERTED: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.conv1d: _convolution(1),
     torch.conv2d: _convolution(2),
     functional.linear: _linear,
+    operator.matmul: _matmul,  # in a strict export
     torch.matmul: _matmul,
     torch.linalg.matmul: _matmul,
     Tensor.matmul: _matmul,

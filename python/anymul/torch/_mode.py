@@ -1,6 +1,5 @@
 """The torch function mode under which a converted model runs. It knows the innermost module."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +10,10 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from anymul.torch import _experts
+from anymul.torch._conversion import Position
 from anymul.torch._frame import Frame
 from anymul.torch._functions import CONVERTED
+from anymul.torch._tracing import warn
 from anymul.torch._unconverted import ELEMENTWISE, SUMS, UNSUPPORTED, name_of, why_exact
 
 # transformers calls the second where a device or a compiler lacks the first.
@@ -42,6 +43,8 @@ class Interceptor(TorchFunctionMode):
                 return result
         if frame.is_folded and func is functional.batch_norm:
             return args[0]
+        if operation == "tag_activation_checkpoint":
+            return _compiled_checkpoint(frame, func, args, kwargs)
         result = func(*args, **kwargs)
         if operation == "softmax":
             frame.has_probabilities = frame.has_scores
@@ -64,6 +67,20 @@ class Interceptor(TorchFunctionMode):
             self.frame = outer
 
 
+def _compiled_checkpoint(
+    frame: Frame, checkpoint: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """The compiler traces its function outside the mode, and lets it change no outer object."""
+
+    def body(*inputs: Any, **keywords: Any) -> tuple[Any, Position]:
+        inner = frame.repetition()
+        return run(inner, args[0], inputs, keywords), inner.position()
+
+    result, position = checkpoint(body, *args[1:], **kwargs)
+    frame.go_to(position)
+    return result
+
+
 def _is_convertible(operation: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if "out" in kwargs or ("out_dtype" in kwargs and operation not in _GROUPED):
         return False
@@ -82,23 +99,24 @@ def _selects_experts(stack: Tensor, index: object) -> bool:
 def _warn_of_phases(frame: Frame) -> None:
     name = frame.outer_product
     if name and frame.tally is not None and not frame.conversion.assignment.of(name).is_exact:
-        message = f'anymul: {name!r} takes a multiplier, but seems to be phases: map it to "exact"'
-        warnings.warn(message, stacklevel=1)
+        warn(f'{name!r} takes a multiplier, but seems to be phases: map it to "exact"')
 
 
 def _count_exact(frame: Frame, operation: str, args: Sequence[Any], result: object) -> None:
     if operation in ELEMENTWISE:
         if isinstance(result, Tensor) and result.is_floating_point():
             frame.count_elementwise(operation.strip("_"), result.numel())
-    elif reason := why_exact(operation, args):
-        _list_as_exact(frame, operation, reason)
+    elif reason := why_exact(operation):
+        is_unary = operation == "einsum" and isinstance(args[0], str) and "," not in args[0]
+        if not is_unary:
+            _list_as_exact(frame, operation, reason)
 
 
 def _list_as_exact(frame: Frame, operation: str, reason: str) -> None:
     frame.list_as_exact(operation, frame.exact_because or reason)
     if frame.exact_because is None:
         place = repr(frame.name) if frame.name else "the model's own forward"
-        warnings.warn(f"anymul: {operation} in {place} stays exact: {reason}", stacklevel=1)
+        warn(f"{operation} in {place} stays exact: {reason}")
 
 
 class Auditor(Interceptor):

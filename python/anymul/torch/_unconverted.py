@@ -1,10 +1,13 @@
 """The products that take no multiplier, known by the names of their functions."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
 from torch._ops import OpOverload, OpOverloadPacket
+
+from anymul.torch._tracing import untraced
 
 # Other spellings of the functions that are converted.
 _OTHER_FORMS = frozenset(
@@ -46,13 +49,20 @@ _ALGEBRA = re.compile(
     r"fft_(?!.*(shift|freq))|i?stft|linalg_(?!.*norm|diagonal)"
     r"|p?inverse|cholesky|triangular_solve|lu_solve|(svd|qr|det|logdet|slogdet)$"
 )
+_CONTROL_FLOW = frozenset({"cond", "while_loop", "scan", "associative_scan", "map_impl"})
 _KNOWN_LIBRARIES = ("aten", "prim", "prims", "anymul", "profiler", "c10d", "_c10d_functional")
 
 UNSUPPORTED = "anymul has no such operation"
 
 
+@untraced
 def name_of(func: Callable[..., Any]) -> str:
     """Without its overload, and with its library if it is a custom op."""
+    return _name_of(func)
+
+
+@lru_cache(maxsize=4096)
+def _name_of(func: Callable[..., Any]) -> str:
     name: str = getattr(func, "__name__", "").partition(".")[0]
     if isinstance(func, (OpOverload, OpOverloadPacket)):
         library = str(func).partition(".")[0]
@@ -62,11 +72,17 @@ def name_of(func: Callable[..., Any]) -> str:
     return name
 
 
-def why_exact(operation: str, args: Sequence[Any]) -> str | None:
-    """None for a call that holds no sum of products."""
+@untraced
+def why_exact(operation: str) -> str | None:
+    """None for an operation that holds no sum of products."""
+    return _why_exact(operation)
+
+
+@cache
+def _why_exact(operation: str) -> str | None:
+    if operation in _CONTROL_FLOW:
+        return "PyTorch runs its functions out of anymul's sight, except for the modules they call"
     if operation in SUMS:
-        if operation == "einsum" and isinstance(args[0], str) and "," not in args[0]:
-            return None
         return "anymul does not take this form of it" if operation in _OTHER_FORMS else UNSUPPORTED
     if "::" in operation:
         return "it is a custom op, whose products anymul cannot see"
