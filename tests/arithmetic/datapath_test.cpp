@@ -180,7 +180,8 @@ TEST_P(Datapaths, ZeroPointsMeetMaskedCodes) {
       const Tensor floats = on_device(f32, x_shape, {1, 0, 2});
       const Tensor out(TensorSpec::dense(i32, x_shape, device()));
       const Options quantized{.multiplier = multiplier, .quantize_x = {{1, 3, 0, 7}}};
-      const auto results = [&](const std::vector<double>& codes, const std::string& algorithm) {
+      const auto results = [&, dtype = dtype, multiplier = multiplier](
+                               const std::vector<double>& codes, const std::string& algorithm) {
         const Tensor w = on_device(dtype, w_shape, codes);
         const Window window{.padding = Padding::all(1), .groups = groups};
         Window padded = window;

@@ -174,7 +174,7 @@ bool names_operands_backwards(std::string_view line) {
   const std::array<std::string, 2> backwards{"b", "a"};
   const std::vector<std::string> words = words_of(line);
   return (names_w_first(line) && says(line, kActivation)) ||
-         !std::ranges::search(words, backwards).empty();
+         std::search(words.begin(), words.end(), backwards.begin(), backwards.end()) != words.end();
 }
 
 std::size_t filled_width(const Cells& row) {
