@@ -1,8 +1,10 @@
 #pragma once
 
+#include "anymul/attention.hpp"
 #include "anymul/device.hpp"
 #include "anymul/dtype.hpp"
 #include "anymul/error.hpp"
+#include "anymul/format.hpp"
 #include "anymul/memory.hpp"
 #include "anymul/multiplier.hpp"
 #include "anymul/npy.hpp"
@@ -10,6 +12,7 @@
 #include "anymul/options.hpp"
 #include "anymul/plan.hpp"
 #include "anymul/problem.hpp"
+#include "anymul/quantize.hpp"
 #include "anymul/tensor.hpp"
 #include "anymul/tuning.hpp"
 #include "anymul/winograd.hpp"

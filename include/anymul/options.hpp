@@ -7,6 +7,7 @@
 
 #include "anymul/dtype.hpp"
 #include "anymul/export.hpp"
+#include "anymul/format.hpp"
 #include "anymul/multiplier.hpp"
 
 namespace anymul {
@@ -53,6 +54,11 @@ struct Options {
   std::optional<Quantization> quantize_w;
   /// Turn the result into 8-bit codes: uint8 if `min` is not negative, else int8.
   std::optional<Quantization> quantize_out;
+
+  /// The format of an operand. Floats are quantised to it at each call, and integers are its codes.
+  /// The scales are multiplied back, so the result is in real units.
+  std::optional<Format> x_format;
+  std::optional<Format> w_format;
 
   friend bool operator==(const Options&, const Options&) = default;
 };

@@ -38,9 +38,13 @@ ANYMUL_EXPORT std::vector<Algorithm> algorithms(const Problem& problem,
 class PreparedWeights {
  public:
   ANYMUL_EXPORT explicit PreparedWeights(const ConstTensorView& w, Stream stream = {});
+  /// Of weights that are the codes of a format.
+  ANYMUL_EXPORT PreparedWeights(const ConstTensorView& codes,
+                                const ScaleSet<ConstTensorView>& scales, Stream stream);
 
-  /// The copy, to be given as `Operands::w`.
+  /// The copies, to be given as `Operands::w` and `w_scales`.
   [[nodiscard]] ANYMUL_EXPORT const ConstTensorView& view() const;
+  [[nodiscard]] ANYMUL_EXPORT const ScaleSet<ConstTensorView>& scales() const;
 
   /// The library's own view. Not part of the interface.
   class State;

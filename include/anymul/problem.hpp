@@ -6,6 +6,7 @@
 
 #include "anymul/export.hpp"
 #include "anymul/options.hpp"
+#include "anymul/quantize.hpp"
 #include "anymul/tensor.hpp"
 
 namespace anymul {
@@ -19,6 +20,10 @@ struct OperandSet {
   std::optional<T> scale;         ///< one per output channel
   std::optional<T> residual;      ///< of the output's shape
   std::optional<T> w_zero_point;  ///< one per output channel; taken out with exact products
+  /// Of an operand that is given as the codes of a format. Beside floats, a single scale and zero
+  /// point that a `static` format quantises them with.
+  ScaleSet<T> x_scales;
+  ScaleSet<T> w_scales;
 
   friend bool operator==(const OperandSet&, const OperandSet&) = default;
 };

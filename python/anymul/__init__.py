@@ -8,8 +8,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from anymul import memory
+from anymul._attention import attention
 from anymul._core import cuda_device_count, num_threads
 from anymul._core import version as __version__
+from anymul._formats import Quantized, quantize
 from anymul._multiplier import Multiplier, MultiplierLike
 from anymul._operations import (
     Algorithm,
@@ -33,10 +35,12 @@ __all__ = [
     "MultiplierLike",
     "PreparedWeights",
     "Quantization",
+    "Quantized",
     "TuneResult",
     "WinogradTransforms",
     "__version__",
     "algorithms",
+    "attention",
     "clear_tuning",
     "conv2d",
     "cuda_device_count",
@@ -46,6 +50,7 @@ __all__ = [
     "num_threads",
     "prepare",
     "project",
+    "quantize",
     "save_tuning",
     "set_num_threads",
     "tune",

@@ -1,6 +1,7 @@
 """The compiled extension. It is no part of the interface."""
 
 import enum
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ class TensorSpec:
     shape: list[int]
     strides: list[int]
     device: str
+    def with_dtype(self, dtype: str, /) -> TensorSpec: ...
 
 class Tensor:
     def __init__(self, spec: TensorSpec, stream: int, /) -> None: ...
@@ -81,9 +83,11 @@ class Problem:
 
 class PlanOptions: ...
 
+_Scales: TypeAlias = tuple[_View | None, ...] | None
+
 class PreparedWeights:
     spec: TensorSpec
-    def __init__(self, w: _View, stream: int, /) -> None: ...
+    def __init__(self, w: _View, scales: _Scales, stream: int, /) -> None: ...
 
 class Plan:
     workspace_bytes: int
@@ -92,7 +96,7 @@ class Plan:
 class Call:
     def __init__(
         self,
-        tensors: tuple[_View | PreparedWeights | None, ...],
+        tensors: tuple[_View | PreparedWeights | _Scales, ...],
         window: tuple[Any, ...] | None,
         options: dict[str, Any],
         algorithm: str,
@@ -103,6 +107,64 @@ class Call:
     def plan(self) -> Plan: ...
     def run(self, plan: Plan, out: _View | None, workspace: _View | None) -> None: ...
 
+class Repeat:
+    output: TensorSpec
+    workspace_bytes: int
+    packed_bytes: int
+    algorithm: str
+    is_stale: bool
+    def __init__(self, call: Call, keeps_packed: bool, /) -> None: ...
+    def pack(self, addresses: Sequence[int], packed: int, stream: int, /) -> None: ...
+    def run(
+        self, addresses: Sequence[int], out: int, workspace: int, packed: int, stream: int, /
+    ) -> None: ...
+
+class Attention:
+    output: TensorSpec
+    workspace_bytes: int
+    def __init__(
+        self,
+        tensors: tuple[_View | None, ...],
+        qk: dict[str, Any],
+        pv: dict[str, Any],
+        scale: float | None,
+        reach: tuple[bool, int | None, int | None],
+        algorithm: str,
+        workspace_limit: int | None,
+        stream: int,
+    ) -> None: ...
+    def run(self, out: _View, workspace: _View | None) -> None: ...
+
+class Format:
+    name: str
+    element: str
+    is_float: bool
+    is_unsigned: bool
+    bits: int
+    largest: float
+    code_dtype: str
+    per: str
+    group: int
+    by_powers_of_two: bool
+    is_static: bool
+    def __init__(self, text: str, /) -> None: ...
+
+def check_elements(multiplier: Multiplier, x: str, w: str, /) -> None: ...
+def quantized_specs(
+    values: _View, format: Format, summed: Sequence[int], /
+) -> tuple[TensorSpec, TensorSpec | None, TensorSpec | None, TensorSpec | None]: ...
+def quantize(
+    values: _View,
+    given: _Scales,
+    format: Format,
+    summed: Sequence[int],
+    codes: _View,
+    scales: _Scales,
+    stream: int,
+) -> None: ...
+def dequantize(
+    codes: _View, scales: _Scales, format: Format, summed: Sequence[int], out: _View, stream: int
+) -> None: ...
 def plans_made() -> int: ...
 def forget_plans() -> None: ...
 def algorithms(problem: Problem, options: PlanOptions, /) -> list[tuple[str, str, float, int]]: ...

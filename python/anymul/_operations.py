@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, ParamSpec, TypedDict, Unpack
 
 from anymul import _checks, _core
 from anymul._checks import PaddingLike, PairLike
+from anymul._formats import Coding, Quantized, in_format, operand_of, scale_views, summed_axis
 from anymul._multiplier import Multiplier, MultiplierLike
 from anymul._plans import Call, Quantization, Window
 from anymul._streams import StreamLike
@@ -21,8 +22,14 @@ _EXACT = Multiplier("exact")
 class PreparedWeights:
     """Constant weights, as `prepare` returns them."""
 
-    def __init__(self, native: _core.PreparedWeights, multiplier: Multiplier | None) -> None:
+    def __init__(
+        self,
+        native: _core.PreparedWeights,
+        multiplier: Multiplier | None,
+        coding: Coding | None = None,
+    ) -> None:
         self._native = native
+        self._coding = coding
         self.multiplier = multiplier
         self.shape = tuple(native.spec.shape)
 
@@ -31,22 +38,35 @@ class PreparedWeights:
 
 
 def prepare(
-    w: TensorLike, multiplier: MultiplierLike | None = None, *, stream: StreamLike | None = None
+    w: TensorLike | Quantized,
+    multiplier: MultiplierLike | None = None,
+    *,
+    stream: StreamLike | None = None,
 ) -> PreparedWeights:
     """Copies constant weights, so that they are lifted and packed only once, at their first use.
 
     Give the result as `w`. With a `multiplier`, calls use that one and refuse any other.
     """
     chosen = None if multiplier is None else Multiplier(multiplier)
+    w, scales, coding = in_format(w, "w"), None, None
+    if isinstance(w, Quantized):
+        w, scales, coding = w.codes, (w.scales, w.zero_points, w.tensor_scale), Coding.of(w)
     framework = framework_of(w, stream)
-    native = framework.launch(_core.PreparedWeights, framework.view(w, "w"), framework.stream)
-    return PreparedWeights(native, chosen)
+    native = framework.launch(
+        _core.PreparedWeights,
+        framework.view(w, "w"),
+        scale_views(framework, scales),
+        framework.stream,
+    )
+    return PreparedWeights(native, chosen, coding)
 
 
 class Options(TypedDict, total=False):
     """The keyword arguments that `conv2d` and `matmul` share."""
 
     multiplier: MultiplierLike | None
+    x_format: str | None
+    w_format: str | None
     activation: str | None
     precision: str
     algorithm: str | None
@@ -94,6 +114,10 @@ def _call(
     options["multiplier"] = _multiplier(multiplier, w)._native
     if out is None and options.get("beta", 0) != 0:
         raise ValueError("a beta other than 0 needs out")
+    x, x_scales = operand_of(x, "x", window is not None, options)
+    w, w_scales = operand_of(w, "w", window is not None, options)
+    if isinstance(w, PreparedWeights) and w._coding is not None:
+        w._coding.apply("w", summed_axis("w", window is not None, len(w.shape)), options)
     framework = framework_of(x, stream)
     view = framework.view
     tensors = (
@@ -103,6 +127,8 @@ def _call(
         None if scale is None else view(scale, "scale"),
         None if residual is None else view(residual, "residual"),
         None if w_zero_point is None else view(w_zero_point, "w_zero_point"),
+        scale_views(framework, x_scales),
+        scale_views(framework, w_scales),
         None if out is None else framework.output_view(out),
     )
     native = _core.Call(
@@ -128,8 +154,8 @@ def _operation(build: Callable[P, Call]) -> Callable[P, TensorLike]:
 
 @_operation
 def conv2d(
-    x: TensorLike,
-    w: TensorLike | PreparedWeights,
+    x: TensorLike | Quantized,
+    w: TensorLike | Quantized | PreparedWeights,
     bias: TensorLike | None = None,
     stride: PairLike = 1,
     padding: PaddingLike = 0,
@@ -146,8 +172,9 @@ def conv2d(
     `padding` is n, (h, w), ((top, bottom), (left, right)), "same" or "valid". Under an integer
     multiplier the padding holds the code `pad_value`. `flip` asks for true convolution.
 
-    Further keywords: multiplier, activation, precision, algorithm, alpha, beta, scale, residual,
-    w_zero_point, quantize_x, quantize_w, quantize_out, out_dtype, out, workspace_limit, stream.
+    Further keywords: multiplier, x_format, w_format, activation, precision, algorithm, alpha, beta,
+    scale, residual, w_zero_point, quantize_x, quantize_w, quantize_out, out_dtype, out,
+    workspace_limit, stream.
     """
     window = Window(
         _checks.pair(stride, "stride"),
@@ -162,8 +189,8 @@ def conv2d(
 
 @_operation
 def matmul(
-    x: TensorLike,
-    w: TensorLike | PreparedWeights,
+    x: TensorLike | Quantized,
+    w: TensorLike | Quantized | PreparedWeights,
     *,
     bias: TensorLike | None = None,
     **options: Unpack[Options],
@@ -172,8 +199,9 @@ def matmul(
 
     Leading axes broadcast as in NumPy. x is the multiplier's first operand.
 
-    Further keywords: multiplier, activation, precision, algorithm, alpha, beta, scale, residual,
-    w_zero_point, quantize_x, quantize_w, quantize_out, out_dtype, out, workspace_limit, stream.
+    Further keywords: multiplier, x_format, w_format, activation, precision, algorithm, alpha, beta,
+    scale, residual, w_zero_point, quantize_x, quantize_w, quantize_out, out_dtype, out,
+    workspace_limit, stream.
     """
     return _call(x, w, bias, None, **options)
 
@@ -214,13 +242,17 @@ class Algorithm(NamedTuple):
     workspace_bytes: int
 
 
-def describe_call(
-    operation: Callable[P, TensorLike], /, *args: P.args, **kwargs: P.kwargs
-) -> tuple[_core.Problem, _core.PlanOptions]:
+def describe(operation: Callable[P, TensorLike], /, *args: P.args, **kwargs: P.kwargs) -> Call:
     if operation not in (conv2d, matmul):
         raise TypeError(f"the operation must be anymul.conv2d or anymul.matmul, not {operation!r}")
     call: Call = operation.__wrapped__(*args, **kwargs)  # type: ignore[attr-defined]
-    return call.native.describe()
+    return call
+
+
+def describe_call(
+    operation: Callable[P, TensorLike], /, *args: P.args, **kwargs: P.kwargs
+) -> tuple[_core.Problem, _core.PlanOptions]:
+    return describe(operation, *args, **kwargs).native.describe()
 
 
 def algorithms(

@@ -72,7 +72,7 @@ def dtype_name(dtype: Any) -> str:
     return str(np.dtype(dtype).name)
 
 
-def _is_torch(tensor: TensorLike) -> bool:
+def is_torch(tensor: TensorLike) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(tensor, torch.Tensor)
 
@@ -134,7 +134,7 @@ class Framework:
         """What `_core` takes for a tensor of any library. Good for one use, through `launch`."""
         if isinstance(tensor, np.ndarray):
             return _numpy_view(tensor)
-        if _is_torch(tensor):
+        if is_torch(tensor):
             tensor = tensor.resolve_neg()
             view = _torch_view(tensor, name)
             return view if self._on_torch_stream else self._visit_torch(tensor, view, name)
@@ -190,7 +190,7 @@ class Framework:
         view = self.view(out, name)
         if isinstance(out, np.ndarray) and view is not out:
             raise ValueError(f"{name} must be aligned, and in native byte order")
-        if _is_torch(out):
+        if is_torch(out):
             if out.is_neg():
                 raise ValueError(f"{name} is a lazily negated view, which cannot be written")
             sys.modules["torch"].autograd.graph.increment_version(out)
@@ -285,7 +285,7 @@ def framework_of(tensor: TensorLike, stream: StreamLike | None) -> Framework:
     if isinstance(tensor, np.ndarray):
         return _NUMPY
     named = None if stream is None else _streams.stream_of(stream)
-    if _is_torch(tensor):
+    if is_torch(tensor):
         return _Torch(tensor, named)
     gpu = _cuda_index(tensor)
     if gpu is None:

@@ -20,6 +20,8 @@ void bind_streams(nb::module_& module);
 void bind_holds(nb::module_& module);
 void bind_multiplier(nb::module_& module);
 void bind_operations(nb::module_& module);
+void bind_formats(nb::module_& module);
+void bind_attention(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_tuning(nb::module_& module);
 void bind_winograd(nb::module_& module);

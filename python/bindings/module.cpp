@@ -41,6 +41,8 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style
   python::bind_holds(module);
   python::bind_multiplier(module);
   python::bind_operations(module);
+  python::bind_formats(module);
+  python::bind_attention(module);
   python::bind_memory(module);
   python::bind_tuning(module);
   python::bind_winograd(module);

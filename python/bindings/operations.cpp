@@ -16,6 +16,8 @@
 #include "anymul/memory.hpp"
 #include "api/call.hpp"
 #include "api/plan_cache.hpp"
+#include "api/repeat.hpp"
+#include "calls.hpp"
 #include "holds.hpp"
 #include "options.hpp"
 #include "tensors.hpp"
@@ -37,19 +39,18 @@ class BoundCall {
     if (nb::isinstance<PreparedWeights>(tensors[1])) {
       where_.weights = &weights_.emplace(nb::cast<const PreparedWeights&>(tensors[1]));
     }
-    operands_ = {.x = hold(tensors[0], "x"),
-                 .w = weights_ ? weights_->view() : hold(tensors[1], "w"),
-                 .bias = hold_optional(tensors[2], "bias"),
-                 .scale = hold_optional(tensors[3], "scale"),
-                 .residual = hold_optional(tensors[4], "residual"),
-                 .w_zero_point = hold_optional(tensors[5], "w_zero_point")};
-    if (!tensors[6].is_none()) out_ = borrow(tensors[6], "out");
+    operands_ = {.x = held_.hold(tensors[0], "x"),
+                 .w = weights_ ? weights_->view() : held_.hold(tensors[1], "w"),
+                 .bias = held_.hold_optional(tensors[2], "bias"),
+                 .scale = held_.hold_optional(tensors[3], "scale"),
+                 .residual = held_.hold_optional(tensors[4], "residual"),
+                 .w_zero_point = held_.hold_optional(tensors[5], "w_zero_point"),
+                 .x_scales = held_.hold_scales(tensors[6]),
+                 .w_scales = weights_ ? weights_->scales() : held_.hold_scales(tensors[7])};
+    if (!tensors[8].is_none()) out_ = borrow(tensors[8], "out");
     if (!window.is_none())
       window_ = to_window(window, operands_.x.spec.shape, operands_.w.spec.shape);
-    // The pool's limit holds for a workspace from another allocator too.
-    if (const auto limit = memory_statistics(operands_.x.spec.device).limit) {
-      where_.workspace_limit = std::min(*limit, workspace_limit.value_or(*limit));
-    }
+    where_.workspace_limit = within_pool_limit(workspace_limit, operands_.x.spec.device);
   }
   BoundCall(const BoundCall&) = delete;
   BoundCall& operator=(const BoundCall&) = delete;
@@ -61,35 +62,17 @@ class BoundCall {
   /// `out` is used if the call has none. Without `workspace`, it comes from the memory pool.
   void run(const Plan& plan, nb::handle out, nb::handle workspace) const {
     const Borrowed output = out_ ? *out_ : borrow(out, "out");
-    const Borrowed given = workspace.is_none() ? Borrowed{} : borrow(workspace, "workspace");
-
+    Workspace memory(workspace);
     const nb::gil_scoped_release unlocked;
-    const std::size_t bytes = plan.workspace_bytes();
-    Tensor pooled;
-    if (bytes > 0 && !given.owner.is_valid()) {
-      const Shape shape{static_cast<std::int64_t>(bytes)};
-      pooled = pooled_tensor(TensorSpec::dense(DType::u8, shape, output.view.spec.device),
-                             where_.stream);
-    }
-    void* address = given.owner.is_valid() ? given.writable().data : pooled.data;
-    get().run(plan, output.writable(), {static_cast<std::byte*>(address), bytes});
+    get().run(plan, output.writable(),
+              memory.take(plan.workspace_bytes(), output.view.spec.device, where_.stream));
   }
 
  private:
-  ConstTensorView hold(nb::handle source, const char* name) {
-    Borrowed borrowed = borrow(source, name);
-    owners_.push_back(std::move(borrowed.owner));
-    return std::move(borrowed.view);
-  }
-
-  std::optional<ConstTensorView> hold_optional(nb::handle source, const char* name) {
-    return source.is_none() ? std::nullopt : std::optional(hold(source, name));
-  }
-
   Options options_;
   CallOptions where_;
   std::optional<PreparedWeights> weights_;
-  std::vector<nb::ndarray<nb::ro>> owners_;
+  HeldTensors held_;
   Operands operands_;
   std::optional<Borrowed> out_;
   std::optional<Window> window_;
@@ -105,13 +88,49 @@ void run_projection(nb::handle x, nb::handle y, double a, double b, nb::handle o
           activation ? parse_activation(*activation) : Activation::none, to_stream(stream));
 }
 
-void prepare_weights(PreparedWeights* self, nb::handle w, std::uintptr_t stream) {
-  const Borrowed weights = borrow(w, "w");
+void prepare_weights(PreparedWeights* self, nb::handle w, nb::handle scales,
+                     std::uintptr_t stream) {
+  HeldTensors held;
+  const ConstTensorView weights = held.hold(w, "w");
+  const ScaleSet<ConstTensorView> set = held.hold_scales(scales);
   const nb::gil_scoped_release unlocked;
-  new (self) PreparedWeights(weights.view, to_stream(stream));
+  new (self) PreparedWeights(weights, set, to_stream(stream));
+}
+
+void bind_repeat(nb::module_& module) {
+  using Addresses = std::vector<std::uintptr_t>;
+  nb::class_<Repeat>(module, "Repeat")
+      .def("__init__",
+           [](Repeat* self, const BoundCall& call, bool keeps_packed) {
+             const nb::gil_scoped_release unlocked;
+             new (self) Repeat(call.get(), keeps_packed);
+           })
+      .def_prop_ro("output", [](const Repeat& self) { return self.plan().problem().output(); })
+      .def_prop_ro("workspace_bytes",
+                   [](const Repeat& self) { return self.plan().workspace_bytes(); })
+      .def_prop_ro("algorithm", [](const Repeat& self) { return self.plan().algorithm(); })
+      .def_prop_ro("packed_bytes", &Repeat::packed_bytes)
+      .def_prop_ro("is_stale", &Repeat::is_stale)
+      .def(
+          "pack",
+          [](const Repeat& self, const Addresses& operands, std::uintptr_t packed,
+             std::uintptr_t stream) { self.pack(operands, packed, to_stream(stream)); },
+          WithoutGil())
+      .def(
+          "run",
+          [](const Repeat& self, const Addresses& operands, std::uintptr_t out,
+             std::uintptr_t workspace, std::uintptr_t packed, std::uintptr_t stream) {
+            self.run(operands, out, workspace, packed, to_stream(stream));
+          },
+          WithoutGil());
 }
 
 }  // namespace
+
+std::optional<std::size_t> within_pool_limit(std::optional<std::size_t> limit, Device device) {
+  const auto of_pool = memory_statistics(device).limit;
+  return of_pool ? std::min(*of_pool, limit.value_or(*of_pool)) : limit;
+}
 
 void bind_operations(nb::module_& module) {
   nb::class_<Problem>(module, "Problem").def_prop_ro("output", [](const Problem& self) {
@@ -120,7 +139,7 @@ void bind_operations(nb::module_& module) {
   const nb::class_<PlanOptions> plan_options(module, "PlanOptions");
 
   nb::class_<PreparedWeights>(module, "PreparedWeights")
-      .def("__init__", prepare_weights)
+      .def("__init__", prepare_weights, "w"_a, "scales"_a.none(), "stream"_a)
       .def_prop_ro("spec", [](const PreparedWeights& self) { return self.view().spec; });
 
   nb::class_<Plan>(module, "Plan")
@@ -142,6 +161,7 @@ void bind_operations(nb::module_& module) {
           "plan", [](const BoundCall& self) { return self.get().plan(); }, WithoutGil())
       .def("run", &BoundCall::run, "plan"_a, "out"_a.none(), "workspace"_a.none());
 
+  bind_repeat(module);
   module.attr("option_kinds") = option_kinds();
   module.def("plans_made", plans_made);
   module.def("forget_plans", forget_plans, WithoutGil());

@@ -117,7 +117,9 @@ Borrowed borrow(nb::handle source, const char* name) {
   Borrowed result{.forbids_writing = forbids_writing(source)};
   if (!nb::try_cast(source, result.owner, false)) refuse_type(name);
   const auto& array = result.owner;
-  const auto* type = std::ranges::find(types, array.dtype(), &TypePair::second);
+  const bool is_mask = array.dtype() == nb::dtype<bool>() && std::string_view(name) == "mask";
+  const auto* type = std::ranges::find(types, is_mask ? nb::dtype<std::uint8_t>() : array.dtype(),
+                                       &TypePair::second);
   if (type == types.end()) refuse_type(name);
   result.view = {array.data(),
                  {.dtype = type->first,
@@ -132,7 +134,11 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro("dtype", [](const TensorSpec& spec) { return to_string(spec.dtype); })
       .def_ro("shape", &TensorSpec::shape)
       .def_ro("strides", &TensorSpec::strides)
-      .def_prop_ro("device", [](const TensorSpec& spec) { return to_string(spec.device); });
+      .def_prop_ro("device", [](const TensorSpec& spec) { return to_string(spec.device); })
+      .def("with_dtype", [](TensorSpec spec, std::string_view dtype) {
+        spec.dtype = parse_dtype(dtype);
+        return spec;
+      });
 
   nb::class_<Tensor>(module, "Tensor")
       .def("__init__",

@@ -24,7 +24,9 @@ PlanOptions Call::plan_options() const {
   return {where.algorithm, where.workspace_limit, where.weights != nullptr};
 }
 
-Plan Call::plan() const {
+Plan Call::plan(bool keeps_packed) const {
+  PlanOptions wanted = plan_options();
+  wanted.prepared_weights |= keeps_packed;
   const Device on = operands.x.spec.device;
   // Mixed devices are the error to report, even if one of them is missing too.
   if (operands.w.spec.device != on || (out != nullptr && out->device != on)) {
@@ -36,12 +38,12 @@ Plan Call::plan() const {
                       .out = given(out),
                       .window = window,
                       .algorithm = where.algorithm,
-                      .prepared_weights = where.weights != nullptr,
+                      .prepared_weights = wanted.prepared_weights,
                       .workspace_limit = where.workspace_limit,
                       .context = device->context(),
                       .settings = device->settings(),
                       .tuning = tuning_epoch()},
-                     [&] { return Plan(problem(), plan_options()); });
+                     [&] { return Plan(problem(), wanted); });
 }
 
 void Call::run(const Plan& plan, const TensorView& result, std::span<std::byte> workspace) const {

@@ -22,7 +22,7 @@ struct Call {
   [[nodiscard]] ANYMUL_EXPORT Problem problem() const;
   [[nodiscard]] ANYMUL_EXPORT PlanOptions plan_options() const;
   /// From the cache. It serves calls with other scalars too, so give it to `run` alone.
-  [[nodiscard]] ANYMUL_EXPORT Plan plan() const;
+  [[nodiscard]] ANYMUL_EXPORT Plan plan(bool keeps_packed = false) const;
   /// An empty workspace is drawn from the memory pool.
   ANYMUL_EXPORT void run(const Plan& plan, const TensorView& result,
                          std::span<std::byte> workspace = {}) const;

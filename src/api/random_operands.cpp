@@ -29,8 +29,9 @@ double RandomOperands::time(const Choice& choice, const measure::TimerOptions& o
   // Fresh ones, so that the forms of the candidates do not pile up.
   std::optional<PreparedWeights> weights;
   if (choice.task.prepared_weights) {
-    plan.prepare(weights.emplace(operands_.w));
+    plan.prepare(weights.emplace(operands_.w, operands_.w_scales, Stream{}));
     operands.w = weights->view();
+    operands.w_scales = weights->scales();
   }
   const Device device = out_.spec.device;
   const std::size_t bytes = plan.workspace_bytes();

@@ -34,7 +34,9 @@ bool has_other_options(const Options& options) {
                             .out_dtype = options.out_dtype,
                             .quantize_x = options.quantize_x,
                             .quantize_w = options.quantize_w,
-                            .quantize_out = options.quantize_out};
+                            .quantize_out = options.quantize_out,
+                            .x_format = options.x_format,
+                            .w_format = options.w_format};
 }
 
 }  // namespace
@@ -54,8 +56,9 @@ Scalars Scalars::of(std::string_view operation, const Options& options) {
 template <class T>
 Datapath Datapath::of(const OperandSet<T>& operands, const Options& options,
                       std::int32_t pad_value) {
-  // This stops compiling when `OperandSet` gains a member, so none is forgotten.
-  const auto& [x, w, bias, scale, residual, w_zero_point] = operands;
+  // This stops compiling when `OperandSet` gains a member, so none is forgotten. The scales
+  // of a format follow from it and from their shapes.
+  const auto& [x, w, bias, scale, residual, w_zero_point, x_scales, w_scales] = operands;
   const Multiplier& multiplier = options.multiplier;
   const auto operand = [&](const T& tensor, const std::optional<Quantization>& to, int bits) {
     return OperandType{dtype_of(tensor), to.has_value(), to ? Codes::of(*to) : Codes{},
@@ -81,6 +84,7 @@ template Datapath Datapath::of(const OperandSpecs&, const Options&, std::int32_t
 template Datapath Datapath::of(const Operands&, const Options&, std::int32_t);
 
 bool Datapath::is_integer() const {
+  if (x.element.exists()) return false;
   if (is_exact()) return x.quantized || !is_float(x.dtype);
   return options.multiplier.format() != OperandFormat::floating;
 }
@@ -93,6 +97,7 @@ Features Datapath::features() const {
   used.add(Feature::float64, x.dtype == DType::f64 || w.dtype == DType::f64);
   used.add(Feature::quantized_operands, x.quantized || w.quantized);
   used.add(Feature::ordered_sums, options.precision == Precision::ordered && !integers);
+  used.add(Feature::coded_floats, x.element.exists());
   used.add(Feature::zero_points,
            x.zero_point() != 0 || w.zero_point() != 0 || w_zero_point.has_value());
   used.add(Feature::alpha, has_alpha);

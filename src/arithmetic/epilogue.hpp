@@ -41,7 +41,9 @@ struct Epilogue {
   ChannelInput scale;
   ChannelInput bias;
   ImageInput residual;
-  ImageInput pixel_scale;  ///< fp32
+  // The scales of formats, in fp32.
+  ImageInput x_scale;
+  ChannelInput w_scale;
   Quantizer quantizer;
 
   // Zero points are int32 inputs, or else common to the whole operand. The plan adds up the codes
@@ -68,20 +70,26 @@ struct Epilogue {
 /// Calls `visit` with the same input of each epilogue, for every input by filter.
 template <class Visit, class... Epilogues>
 void for_each_channel_input(const Visit& visit, Epilogues&... epilogues) {
-  for (const auto input :
-       {&Epilogue::scale, &Epilogue::bias, &Epilogue::w_zero_point, &Epilogue::filter_offset}) {
+  for (const auto input : {&Epilogue::scale, &Epilogue::w_scale, &Epilogue::bias,
+                           &Epilogue::w_zero_point, &Epilogue::filter_offset}) {
     visit(epilogues.*input...);
   }
 }
 
-/// The same with the strides of the output, and of every input by pixel.
+/// The same for every input by pixel.
+template <class Visit, class... Epilogues>
+void for_each_image_input(const Visit& visit, Epilogues&... epilogues) {
+  for (const auto input :
+       {&Epilogue::residual, &Epilogue::x_scale, &Epilogue::x_zero_point, &Epilogue::window_sum}) {
+    visit(epilogues.*input...);
+  }
+}
+
+/// The same with the strides of those, and of the output.
 template <class Visit, class... Epilogues>
 void for_each_image_strides(const Visit& visit, Epilogues&... epilogues) {
   visit(epilogues.out_strides...);
-  for (const auto input : {&Epilogue::residual, &Epilogue::pixel_scale, &Epilogue::x_zero_point,
-                           &Epilogue::window_sum}) {
-    visit((epilogues.*input).strides...);
-  }
+  for_each_image_input([&](auto&... inputs) { visit(inputs.strides...); }, epilogues...);
 }
 
 /// The type in which the epilogue of a `Sum` works.
@@ -109,9 +117,11 @@ struct FilterTerms {
   std::int64_t per_x_zero_point = 0;  ///< what each unit of x's zero point adds to a sum
   std::int64_t offset = 0;            ///< what a common one adds, and an integer bias
 
-  /// `locate` gives the filter's offset under some `ChannelStrides`.
+  /// `locate` gives the filter's offset under some `ChannelStrides`. A kernel that is short of
+  /// registers can say that it has no use for a format's scale.
   template <class Locate>
-  ANYMUL_HD FilterTerms(const Epilogue& epilogue, const Geometry& geometry, const Locate& locate) {
+  ANYMUL_HD FilterTerms(const Epilogue& epilogue, const Geometry& geometry, const Locate& locate,
+                        bool with_w_scale = true) {
     if constexpr (std::is_integral_v<Sum>) {
       zero_point = read(epilogue.w_zero_point, locate, epilogue.common_w_zero_point);
       if (epilogue.filter_offset.present) {
@@ -126,6 +136,9 @@ struct FilterTerms {
     }
     factor =
         rounded_product(static_cast<Real>(epilogue.alpha), read(epilogue.scale, locate, factor));
+    if (with_w_scale && epilogue.w_scale.present) {
+      factor = rounded_product(factor, read(epilogue.w_scale, locate, Real{1}));
+    }
     bias = read(epilogue.bias, locate, bias);
   }
 };
@@ -149,7 +162,7 @@ struct PixelTerms {
 
   template <class Locate>
   static ANYMUL_HD PixelTerms of(const Epilogue& epilogue, const Locate& locate) {
-    return {read(epilogue.pixel_scale, locate, 1.0F), read(epilogue.x_zero_point, locate, 0)};
+    return {read(epilogue.x_scale, locate, 1.0F), read(epilogue.x_zero_point, locate, 0)};
   }
 
   /// The sum that `scaled` takes. An integer one lacks only this pixel's zero point.
@@ -219,6 +232,8 @@ ANYMUL_HD void finish(const Epilogue& epilogue, const Geometry& geometry, const 
   using Real = RealOf<Sum>;
   SingleOutput<Real> output{epilogue, geometry, pixel, filter};
   const std::int64_t at = output(epilogue.out_strides);
+  // A tiny kernel would spend a fifth of its time on jumping over the steps.
+  if (epilogue.is_plain()) return store_as(epilogue.out, epilogue.out_dtype, at, sum);
   const FilterTerms<Sum> terms(epilogue, geometry, output);
   if constexpr (std::is_integral_v<Sum>) {
     sum = without_zero_points(sum, terms.offset, terms.zero_point,

@@ -25,6 +25,10 @@ std::string_view name_of(Feature feature) {
       return "sums that may not fit int32";
     case Feature::ordered_sums:
       return "float sums in (c, r, s) order";
+    case Feature::coded_floats:
+      return "floats that are stored as codes";
+    case Feature::group_scales:
+      return "scales that change along a sum";
     case Feature::zero_points:
       return "zero points";
     case Feature::alpha:
@@ -43,8 +47,8 @@ std::string_view name_of(Feature feature) {
       return "activations other than relu";
     case Feature::quantized_output:
       return "a quantised output";
-    case Feature::pixel_terms:
-      return "a scale or a zero point for each row of x";
+    case Feature::format_scales:
+      return "the scales of a format";
     case Feature::other_options:
       return "an option that only the reference has";
   }

@@ -22,6 +22,8 @@ enum class Feature : std::uint8_t {
   wide_codes,  ///< that one byte does not tell apart
   wide_sums,   ///< of integers, which may not fit int32
   ordered_sums,
+  coded_floats,  ///< operands of a float product that are stored as a format's codes
+  group_scales,  ///< that change along a sum
   // Steps of the epilogue.
   zero_points,
   alpha,
@@ -32,7 +34,7 @@ enum class Feature : std::uint8_t {
   relu,
   smooth_activation,
   quantized_output,
-  pixel_terms,  ///< a scale or a zero point for each row of x
+  format_scales,  ///< a format's scale or zero point for each row of x or filter of w
   /// Any option that none of the above stands for. No fast solver lists it.
   other_options,
 };
@@ -80,10 +82,12 @@ inline constexpr Features kEveryProduct{Feature::exact_floats, Feature::exact_in
 /// What is over and done with once a sum is finished. Every other feature, a new one too, counts as
 /// a step of the epilogue, and so turns off the shortcuts that skip those.
 inline constexpr Features kSumFeatures =
-    kEveryProduct | Features{Feature::float64, Feature::quantized_operands, Feature::wide_codes,
-                             Feature::wide_sums, Feature::ordered_sums};
+    kEveryProduct | Features{Feature::float64,      Feature::quantized_operands,
+                             Feature::wide_codes,   Feature::wide_sums,
+                             Feature::ordered_sums, Feature::coded_floats,
+                             Feature::group_scales};
 
-/// The steps of an epilogue that has nothing for each row of x.
+/// The steps of an epilogue without formats.
 inline constexpr Features kFilterSteps{Feature::zero_points,
                                        Feature::alpha,
                                        Feature::scale,
@@ -94,7 +98,7 @@ inline constexpr Features kFilterSteps{Feature::zero_points,
                                        Feature::smooth_activation,
                                        Feature::quantized_output};
 
-inline constexpr Features kEpilogueSteps = kFilterSteps | Features{Feature::pixel_terms};
+inline constexpr Features kEpilogueSteps = kFilterSteps | Features{Feature::format_scales};
 
 /// Why a solver that has `supported` cannot run a datapath that has `used`. Empty if it can.
 std::string refusal(Features supported, Features used);

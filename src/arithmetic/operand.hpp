@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "anymul/quantize.hpp"
+#include "arithmetic/element_format.hpp"
 #include "arithmetic/quantizer.hpp"
 #include "core/element.hpp"
 #include "multiplier/product.hpp"
@@ -17,6 +19,8 @@ struct OperandType {
   OperandFormat format = OperandFormat::native;
   int bits = 0;
   std::int32_t padding = 0;  ///< a masked code; floats are padded with zero
+  /// In a float product, what the codes stand for. None if both operands are floats of one type.
+  ElementFormat element;
 
   [[nodiscard]] ANYMUL_HD std::int32_t zero_point() const {
     return quantized ? codes.zero_point : 0;
@@ -35,11 +39,28 @@ struct OperandType {
   friend bool operator==(const OperandType&, const OperandType&) = default;
 };
 
+/// Of a `ScaleSet`, in one call.
+struct ScaleAddresses {
+  const float* scales = nullptr;
+  const std::int32_t* zero_points = nullptr;
+  const float* tensor_scale = nullptr;
+
+  friend bool operator==(const ScaleAddresses&, const ScaleAddresses&) = default;
+};
+
+inline ScaleAddresses addresses_of(const ScaleSet<ConstTensorView>& set) {
+  const auto address = [](const auto& view) { return view ? view->data : nullptr; };
+  return {static_cast<const float*>(address(set.scales)),
+          static_cast<const std::int32_t*>(address(set.zero_points)),
+          static_cast<const float*>(address(set.tensor_scale))};
+}
+
 /// x or w in one call.
 struct Source {
   const void* data = nullptr;
   OperandType type;
   Quantizer quantizer;
+  ScaleAddresses scales;
 
   template <class Real>
   [[nodiscard]] ANYMUL_HD Real value(std::int64_t index) const {

@@ -35,6 +35,8 @@ inline constexpr std::tuple kOptionTable{
     OptionEntry{"quantize_x", &Options::quantize_x},
     OptionEntry{"quantize_w", &Options::quantize_w},
     OptionEntry{"quantize_out", &Options::quantize_out},
+    OptionEntry{"x_format", &Options::x_format, "--x-format", "Quantises x, as int8 or mxfp4 do"},
+    OptionEntry{"w_format", &Options::w_format, "--w-format", "Quantises w, as int4:group=32 does"},
 };
 
 template <class Visit>
@@ -48,7 +50,11 @@ inline std::string word_of(const Multiplier& value) { return value.name(); }
 inline std::string word_of(Precision value) { return std::string(to_string(value)); }
 inline std::string word_of(Activation value) { return std::string(to_string(value)); }
 inline std::string word_of(DType value) { return std::string(to_string(value)); }
+inline std::string word_of(const std::optional<Format>& value) {
+  return value ? value->name() : "";
+}
 
+inline void parse_word(std::string_view word, std::optional<Format>& value) { value.emplace(word); }
 inline void parse_word(std::string_view word, Multiplier& value) { value = Multiplier(word); }
 inline void parse_word(std::string_view word, Precision& value) { value = parse_precision(word); }
 inline void parse_word(std::string_view word, Activation& value) { value = parse_activation(word); }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/device.hpp"
+#include "cpu/passes.hpp"
 #include "cpu/project.hpp"
 #include "cpu/solvers.hpp"
 #include "cpu/zero_points.hpp"
@@ -104,6 +105,16 @@ class CpuBackend final : public Backend {
   void project(const ConstTensorView& x, const ConstTensorView& y, double a, double b,
                const TensorView& out, Activation activation, Stream /*stream*/) const override {
     cpu::project(x, y, a, b, out, activation);
+  }
+
+  void run(const AnyPass& pass, Stream /*stream*/) const override { run_pass(pass); }
+  void clear(void* memory, std::size_t bytes, Stream /*stream*/) const override {
+    std::memset(memory, 0, bytes);
+  }
+  std::shared_ptr<const void> upload(std::span<const std::byte> bytes) const override {
+    if (bytes.empty()) return nullptr;
+    const auto copy = std::make_shared<std::vector<std::byte>>(bytes.begin(), bytes.end());
+    return {copy, copy->data()};
   }
 
   void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,

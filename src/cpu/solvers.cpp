@@ -122,7 +122,8 @@ Offer offer_direct(const Task& task, const DeviceInfo& device) {
   const Geometry& geometry = task.geometry;
   if (geometry.channels > kMostChannels) return decline("it takes at most 16 channels per group");
   if (geometry.group_sizes[0] == 1) return offer_per_product(task, device);
-  if (task.epilogue.pixel_scale.strides.group.along[0] != 0) {
+  if (task.epilogue.x_scale.strides.group.along[0] != 0 ||
+      task.epilogue.x_zero_point.strides.group.along[0] != 0) {
     return decline("the groups in one vector must share x's scales");
   }
   return offer_variants({kPerProduct, kPermutedHalves, kPermutedQuarters, kDotProducts},

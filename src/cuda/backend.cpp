@@ -165,6 +165,14 @@ class CudaBackend final : public Backend {
     gpu::project(x, y, a, b, out, activation, stream);
   }
 
+  void run(const AnyPass& pass, Stream stream) const override { run_pass(pass, stream); }
+  void clear(void* memory, std::size_t bytes, Stream stream) const override {
+    check(cudaMemsetAsync(memory, 0, bytes, native(stream)), "clearing");
+  }
+  std::shared_ptr<const void> upload(std::span<const std::byte> bytes) const override {
+    return gpu::upload(bytes);
+  }
+
   void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,
                       Stream stream) const override {
     gpu::filter_offsets(geometry, w, offsets, stream);

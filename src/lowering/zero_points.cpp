@@ -1,6 +1,8 @@
-#include "lowering/zero_points.hpp"
-
+// A product with zero points is one without, and two sums of codes that the epilogue takes out.
+#include <algorithm>
 #include <utility>
+
+#include "lowering/chain.hpp"
 
 namespace anymul::lowering {
 namespace {
@@ -16,7 +18,9 @@ struct Sizes {
     const auto sums = [&](std::int64_t per_group) {
       return block_bytes(geometry.groups() * per_group * sizeof(std::int64_t));
     };
-    if (task.epilogue.filter_offset.present) filter_offsets = sums(geometry.filters);
+    if (task.epilogue.filter_offset.present && !candidate.sums_filters) {
+      filter_offsets = sums(geometry.filters);
+    }
     if (task.epilogue.window_sum.present && !candidate.sums_windows) {
       window_sums = sums(geometry.pixels());
       scratch = block_bytes(backend.window_sums_scratch_bytes(geometry));
@@ -26,14 +30,14 @@ struct Sizes {
 
 class ZeroPoints final : public Kernel {
  public:
-  ZeroPoints(std::unique_ptr<Kernel> product, const Candidate& candidate, const Task& task,
+  ZeroPoints(std::unique_ptr<Kernel> product, const Candidate& own, const Task& task,
              const Backend& backend)
       : product_(std::move(product)),
         geometry_(task.geometry),
         backend_(backend),
-        sizes_(candidate, task, backend),
-        product_weight_bytes_(candidate.packed_weight_bytes - sizes_.filter_offsets),
-        product_workspace_bytes_(candidate.workspace_bytes - sizes_.window_sums - sizes_.scratch) {}
+        sizes_(own, task, backend),
+        product_weight_bytes_(block_bytes(own.packed_weight_bytes)),
+        product_workspace_bytes_(block_bytes(own.workspace_bytes)) {}
 
   [[nodiscard]] std::string weight_format() const override {
     return product_->weight_format() + (sizes_.filter_offsets > 0 ? ", with offsets" : "");
@@ -69,40 +73,52 @@ class ZeroPoints final : public Kernel {
   std::size_t product_workspace_bytes_;
 };
 
-}  // namespace
-
-Candidate with_zero_points(Candidate candidate, const Task& task, const DeviceInfo& device,
-                           const Backend& backend) {
+Candidate with_passes(Candidate candidate, const Task& task, const Target& target) {
   const Geometry& g = task.geometry;
-  const Sizes sizes(candidate, task, backend);
-  const auto reading = [&](const OperandType& operand, std::int64_t per_group) {
-    return backend.pass_seconds(device, static_cast<double>(g.groups() * per_group) *
-                                            static_cast<double>(size_of(operand.dtype)));
+  const Sizes sizes(candidate, task, target.backend);
+  const auto moving = [&](std::size_t bytes) {
+    return target.backend.pass_seconds(target.device, static_cast<double>(bytes));
   };
   if (sizes.filter_offsets > 0) {
     candidate.packed_weight_bytes =
         block_bytes(candidate.packed_weight_bytes) + sizes.filter_offsets;
-    if (!task.prepared_weights)
-      candidate.seconds += reading(task.datapath.w, g.filters * g.depth());
+    if (!task.prepared_weights) {
+      candidate.seconds +=
+          moving(g.groups() * g.filters * g.depth() * size_of(task.datapath.w.dtype));
+    }
   }
   if (sizes.window_sums > 0) {
     candidate.workspace_bytes =
         block_bytes(candidate.workspace_bytes) + sizes.window_sums + sizes.scratch;
-    candidate.seconds +=
-        reading(task.datapath.x, g.images * g.channels * g.rows.input * g.columns.input);
-    if (sizes.scratch > 0) {
-      candidate.seconds +=
-          backend.pass_seconds(device, static_cast<double>(sizes.scratch + sizes.window_sums));
-    }
+    candidate.seconds += moving(g.groups() * g.images * g.channels * g.rows.input *
+                                g.columns.input * size_of(task.datapath.x.dtype));
+    if (sizes.scratch > 0) candidate.seconds += moving(sizes.scratch + sizes.window_sums);
   }
   return candidate;
 }
 
-std::unique_ptr<Kernel> with_zero_points(std::unique_ptr<Kernel> kernel, const Candidate& candidate,
-                                         const Task& task, const Backend& backend) {
-  const Sizes sizes(candidate, task, backend);
-  if (sizes.filter_offsets + sizes.window_sums == 0) return kernel;
-  return std::make_unique<ZeroPoints>(std::move(kernel), candidate, task, backend);
+}  // namespace
+
+Answer with_zero_points(const Target& target, const Task& task) {
+  if (std::string reason = refusal(target.solver.supports, task.features()); !reason.empty()) {
+    return {.declined = std::move(reason)};
+  }
+  const auto rest = std::make_shared<Task>(task);
+  rest->workspace_limit -=
+      std::min(task.workspace_limit, Route{with_passes({}, task, target)}.bytes(task));
+  Offer offer = target.solver.offer(*rest, target.device);
+  Answer answer{.declined = std::move(offer.declined), .only_by_name = offer.only_by_name};
+  for (const Candidate& own : offer.candidates) {
+    const auto build = [own, rest, &solver = target.solver, device = target.device,
+                        &backend = target.backend]() -> std::unique_ptr<Kernel> {
+      std::unique_ptr<Kernel> kernel = solver.build(*rest, device, own.config);
+      const Sizes sizes(own, *rest, backend);
+      if (sizes.filter_offsets + sizes.window_sums == 0) return kernel;
+      return std::make_unique<ZeroPoints>(std::move(kernel), own, *rest, backend);
+    };
+    answer.routes.push_back({with_passes(own, task, target), build});
+  }
+  return answer;
 }
 
 }  // namespace anymul::lowering

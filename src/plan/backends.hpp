@@ -23,6 +23,7 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope() { backend_.leave(previous_); }
 
+  const Backend& operator*() const { return backend_; }
   const Backend* operator->() const { return &backend_; }
   [[nodiscard]] Device device() const { return device_; }
 

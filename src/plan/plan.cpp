@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "lowering/quantizing.hpp"
 #include "plan/weights.hpp"
 #include "problem/details.hpp"
 
@@ -95,14 +96,27 @@ void Plan::State::prepare(const DeviceScope& device, const PreparedWeights& weig
   if (!choice_.task.prepared_weights || !packed_format_) return;
   PreparedWeights::State& forms = weights.state();
   if (forms.find(*packed_format_, scalars.w_scale) != nullptr) return;
-  const Source w = choice_.task.arguments(nullptr, weights.view().data, nullptr, scalars).w;
+  const ScaleSet<TensorSpec>& expected = problem_.operands().w_scales;
+  lowering::for_each_scale(
+      [&](std::string_view name, const auto& view, const auto& spec) {
+        if (view.has_value() != spec.has_value()) {
+          fail("{}: the plan was made {} w's {}, and the weights were not prepared so", operation_,
+               spec ? "with" : "without", name);
+        }
+        if (view) check_layout(name, view->spec, *spec);
+      },
+      weights.scales(), expected);
+  const Source w =
+      choice_.task.arguments({.w = weights.view(), .w_scales = weights.scales()}, nullptr, scalars)
+          .w;
   forms.add(*packed_format_, scalars.w_scale, choice_.candidate.packed_weight_bytes, device, stream,
             [&](std::byte* form, Stream now) { kernel_->pack_weights(w, form, now); });
 }
 
 const std::byte* Plan::State::prepared(const Operands& operands, const Scalars& scalars,
                                        const PreparedWeights* weights) const {
-  if (weights == nullptr || weights->view().data != operands.w.data) {
+  if (weights == nullptr || weights->view().data != operands.w.data ||
+      addresses_of(weights->scales()) != addresses_of(operands.w_scales)) {
     fail("{}: the plan is for prepared weights; expected them, with their view as w", operation_);
   }
   if (!packed_format_) return nullptr;
@@ -153,13 +167,21 @@ void Plan::State::run(const DeviceScope& device, const Operands& operands, const
   Arguments arguments = choice_.task.arguments(operands, out.data, scalars);
   arguments.workspace = aligned_workspace(device, operands, out, options);
   arguments.stream = options.stream;
-
-  const ProfilerRange range(device, label_);
-  if (choice_.task.prepared_weights) {
+  if (choice_.task.prepared_weights)
     arguments.packed_w = prepared(operands, scalars, options.weights);
-  } else if (packed_format_) {
+  launch(device, arguments);
+}
+
+void Plan::State::pack(const Source& w, std::byte* packed, Stream stream) const {
+  if (packed_format_) kernel_->pack_weights(w, packed, stream);
+}
+
+void Plan::State::launch(const DeviceScope& device, Arguments& arguments) const {
+  if (kernel_ == nullptr) return;
+  const ProfilerRange range(device, label_);
+  if (!choice_.task.prepared_weights && packed_format_) {
     std::byte* packed = arguments.workspace + choice_.workspace.packed_weights;
-    kernel_->pack_weights(arguments.w, packed, options.stream);
+    kernel_->pack_weights(arguments.w, packed, arguments.stream);
     arguments.packed_w = packed;
   }
   kernel_->run(arguments);

@@ -30,6 +30,10 @@ class Plan::State {
   void run(const DeviceScope& device, const Operands& operands, const TensorView& out,
            const Scalars& scalars, const RunOptions& options) const;
 
+  // For callers that check for themselves, and keep the packed weights in memory of their own.
+  void pack(const Source& w, std::byte* packed, Stream stream) const;
+  void launch(const DeviceScope& device, Arguments& arguments) const;
+
  private:
   void check_layout(std::string_view name, const TensorSpec& given,
                     const TensorSpec& expected) const;

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "core/fail.hpp"
-#include "lowering/zero_points.hpp"
+#include "lowering/chain.hpp"
 #include "plan/backends.hpp"
 #include "plan/tuned.hpp"
 #include "problem/details.hpp"
@@ -14,6 +14,8 @@ namespace {
 
 /// What solvers that work in pieces aim for when the caller sets no limit.
 constexpr std::size_t kDefaultWorkspace = 256'000'000;
+/// With formats it also holds the codes, and large weights are lifted into it at each call.
+constexpr std::size_t kDefaultWorkspaceWithFormats = std::size_t{1} << 30;
 
 WorkspaceLayout lay_out(const Task& task, const Candidate& candidate) {
   const std::size_t own = block_bytes(candidate.workspace_bytes);
@@ -22,36 +24,36 @@ WorkspaceLayout lay_out(const Task& task, const Candidate& candidate) {
   return {own, end == 0 ? 0 : end + kBlockAlignment};
 }
 
-Candidate completed(const Candidate& candidate, const Task& task, const DeviceInfo& device) {
-  return lowering::with_zero_points(candidate, task, device, backend_of(device.device));
-}
-
-/// The only place where a solver is asked, so that none sees a feature that it does not list.
-Offer offer_of(const Solver& solver, const Task& task, const DeviceInfo& device) {
-  std::string reason = refusal(solver.supports, task.features());
-  return reason.empty() ? solver.offer(task, device) : decline(std::move(reason));
+lowering::Answer routes_of(const Solver& solver, const Task& task, const DeviceInfo& device) {
+  return lowering::ask({solver, device, backend_of(device.device)}, task);
 }
 
 /// Adds the candidates of one solver that fit the limit, or else returns why there are none.
 std::string ask(const Solver& solver, Task task, const DeviceInfo& device,
                 std::optional<std::size_t> limit, std::vector<Choice>& choices) {
-  const std::size_t budget = limit.value_or(kDefaultWorkspace);
+  const std::size_t budget =
+      limit.value_or(task.encodings ? kDefaultWorkspaceWithFormats : kDefaultWorkspace);
+  task.may_be_cut = limit || task.encodings;
   const std::size_t known = choices.size();
   std::size_t least = std::numeric_limits<std::size_t>::max();
   // The packed weights share the budget, but only a first offer tells their size.
   Candidate others{.workspace_bytes = kBlockAlignment};
   for (int attempt = 0; attempt < 2; ++attempt) {
-    const std::size_t taken = lay_out(task, completed(others, task, device)).bytes;
-    task.workspace_limit = budget - std::min(budget, taken);
-    const Offer offer = offer_of(solver, task, device);
-    if (offer.candidates.empty() && attempt == 0) return offer.declined;
-    for (const Candidate& own : offer.candidates) {
-      const Candidate candidate = completed(own, task, device);
+    task.workspace_limit = budget - std::min(budget, lay_out(task, others).bytes);
+    lowering::Answer answer = routes_of(solver, task, device);
+    if (answer.routes.empty() && attempt == 0) return answer.declined;
+    for (const auto& [candidate, build] : answer.routes) {
+      least = std::min(least, lay_out(task, candidate).bytes);
+      others.packed_weight_bytes =
+          std::max(others.packed_weight_bytes, candidate.packed_weight_bytes);
+    }
+    // The default with formats holds too, wherever it can.
+    const bool is_bound = limit || (task.encodings && least <= budget);
+    for (auto& [candidate, build] : answer.routes) {
       const WorkspaceLayout workspace = lay_out(task, candidate);
-      least = std::min(least, workspace.bytes);
-      others.packed_weight_bytes = std::max(others.packed_weight_bytes, own.packed_weight_bytes);
-      if (limit && workspace.bytes > *limit) continue;
-      choices.push_back({{&solver, candidate, offer.only_by_name, task, device}, workspace});
+      if (is_bound && workspace.bytes > budget) continue;
+      choices.push_back(
+          {{&solver, candidate, answer.only_by_name, task, device, std::move(build)}, workspace});
     }
     if (choices.size() > known) return {};
   }
@@ -83,23 +85,14 @@ Survey ranked_survey(const Problem& problem, const PlanOptions& options) {
 
 }  // namespace
 
-std::unique_ptr<Kernel> SubPlan::build() const {
-  return lowering::with_zero_points(solver->build(task, device, candidate.config), candidate, task,
-                                    backend_of(device.device));
-}
-
 std::vector<SubPlan> sub_plans(const Task& task, const DeviceInfo& device) {
-  Task rest = task;
-  rest.workspace_limit -=
-      std::min(task.workspace_limit, completed({}, task, device).workspace_bytes);
   std::vector<SubPlan> ways;
   for (const Solver& solver : backend_of(device.device).solvers()) {
-    const Offer offer = offer_of(solver, rest, device);
-    if (offer.only_by_name) continue;
-    for (const Candidate& own : offer.candidates) {
-      const Candidate candidate = completed(own, rest, device);
+    lowering::Answer answer = routes_of(solver, task, device);
+    if (answer.only_by_name) continue;
+    for (auto& [candidate, build] : answer.routes) {
       if (candidate.workspace_bytes > task.workspace_limit) continue;
-      ways.push_back({&solver, candidate, false, rest, device});
+      ways.push_back({&solver, candidate, false, task, device, std::move(build)});
     }
   }
   std::ranges::stable_sort(ways, {}, rank_of);

@@ -1,6 +1,7 @@
 #include "plan/pool.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/fail.hpp"
 #include "core/layout.hpp"
@@ -17,6 +18,8 @@ constexpr std::size_t kSmallestChunk = std::size_t{2} << 20;
 constexpr std::size_t kMostIdle = std::size_t{1} << 30;
 /// The `Queue::stream` of a block that any stream may still use.
 constexpr std::uint64_t kUnknownStream = ~std::uint64_t{0};
+
+std::atomic<std::uint64_t> limit_changes = 0;
 
 }  // namespace
 
@@ -250,7 +253,10 @@ MemoryStatistics Pool::statistics() const {
   return result;
 }
 
+std::uint64_t Pool::limits_set() { return limit_changes; }
+
 void Pool::set_limit(std::optional<std::size_t> bytes) {
+  ++limit_changes;
   {
     const auto lock = lock_shared_state();
     limit_ = bytes;

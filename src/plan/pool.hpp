@@ -45,6 +45,8 @@ class Pool {
 
   [[nodiscard]] MemoryStatistics statistics() const;
   void set_limit(std::optional<std::size_t> bytes);
+  /// How often any pool's limit has been set.
+  static std::uint64_t limits_set();
   void reserve(std::size_t bytes);
   void release();
   void set_arena(std::span<std::byte> arena);

@@ -3,13 +3,25 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "core/lock.hpp"
+#include "lowering/quantizing.hpp"
 
 namespace anymul {
 
-PreparedWeights::State::State(const ConstTensorView& w, Stream stream) {
-  check_spec(w.spec, "prepare", "w");
+PreparedWeights::State::State(const ConstTensorView& w, const ScaleSet<ConstTensorView>& scales,
+                              Stream stream)
+    : view_(copy_of(w, "w", stream)) {
+  lowering::for_each_scale(
+      [&](std::string_view name, const auto& given, auto& copy) {
+        if (given) copy = copy_of(*given, name, stream);
+      },
+      scales, scales_);
+}
+
+ConstTensorView PreparedWeights::State::copy_of(const ConstTensorView& w, std::string_view name,
+                                                Stream stream) {
+  check_spec(w.spec, "prepare", name);
   const DeviceScope device(w.spec.device);
-  device.check_memory(w.data, w.spec, stream, "prepare", "w");
+  device.check_memory(w.data, w.spec, stream, "prepare", name);
   if (device->queue(stream).capture != 0) {
     fail("prepare: the stream is being captured; prepare weights before the capture begins");
   }
@@ -19,17 +31,17 @@ PreparedWeights::State::State(const ConstTensorView& w, Stream stream) {
     if (w.spec.strides[axis] == 0 && w.spec.shape[axis] > 1) distinct.spec.shape[axis] = 1;
   }
   TensorSpec spec = packed_like(distinct.spec, w.spec.device);
-  memory_ = device.allocate(extent_of(spec).size());
-  if (memory_ != nullptr) {
+  std::byte* memory = memory_.emplace_back(device.allocate(extent_of(spec).size())).get();
+  if (memory != nullptr) {
     device->complete(stream, [&](Stream now) {
-      device->copy_strided(distinct, {memory_.get(), spec}, now);
+      device->copy_strided(distinct, {memory, spec}, now);
     });
   }
   for (std::size_t axis = 0; axis < spec.shape.size(); ++axis) {
     if (spec.shape[axis] != w.spec.shape[axis]) spec.strides[axis] = 0;
   }
   spec.shape = w.spec.shape;
-  view_ = {memory_.get(), spec};
+  return {memory, spec};
 }
 
 const std::byte* PreparedWeights::State::find(const WeightFormat& format, float scale) const {
@@ -51,7 +63,13 @@ void PreparedWeights::State::add(const WeightFormat& format, float scale, std::s
 }
 
 PreparedWeights::PreparedWeights(const ConstTensorView& w, Stream stream)
-    : state_(std::make_shared<State>(w, stream)) {}
+    : PreparedWeights(w, {}, stream) {}
+
+PreparedWeights::PreparedWeights(const ConstTensorView& codes,
+                                 const ScaleSet<ConstTensorView>& scales, Stream stream)
+    : state_(std::make_shared<State>(codes, scales, stream)) {}
+
+const ScaleSet<ConstTensorView>& PreparedWeights::scales() const { return state_->scales(); }
 
 const ConstTensorView& PreparedWeights::view() const { return state_->view(); }
 

@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "anymul/plan.hpp"
 #include "arithmetic/datapath.hpp"
@@ -23,9 +24,10 @@ struct WeightFormat {
 /// The copy of the weights, and the forms that plans have made of it.
 class PreparedWeights::State {
  public:
-  State(const ConstTensorView& w, Stream stream);
+  State(const ConstTensorView& w, const ScaleSet<ConstTensorView>& scales, Stream stream);
 
   [[nodiscard]] const ConstTensorView& view() const { return view_; }
+  [[nodiscard]] const ScaleSet<ConstTensorView>& scales() const { return scales_; }
 
   /// Null if there is no such form.
   [[nodiscard]] const std::byte* find(const WeightFormat& format, float scale) const;
@@ -40,8 +42,11 @@ class PreparedWeights::State {
     std::shared_ptr<std::byte> memory;
   };
 
-  std::shared_ptr<std::byte> memory_;
+  ConstTensorView copy_of(const ConstTensorView& w, std::string_view name, Stream stream);
+
+  std::vector<std::shared_ptr<std::byte>> memory_;
   ConstTensorView view_;
+  ScaleSet<ConstTensorView> scales_;
   std::list<Form> forms_;
 };
 

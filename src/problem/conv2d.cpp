@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "problem/details.hpp"
+#include "problem/formats.hpp"
 
 namespace anymul {
 namespace {
@@ -38,6 +39,79 @@ Axis make_axis(std::string_view name, std::int64_t input, std::int64_t taps, std
 ImageStrides image_strides(const Shape& strides, std::int64_t groups, std::int64_t channels) {
   return {
       {{groups == 1 ? 0 : channels * strides[1]}}, strides[0], strides[1], strides[2], strides[3]};
+}
+
+FilterStrides filter_strides(const Shape& strides, const Geometry& geometry, bool flip) {
+  FilterStrides filter{{{geometry.groups() == 1 ? 0 : geometry.filters * strides[0]}},
+                       0,
+                       strides[0],
+                       strides[1],
+                       strides[2],
+                       strides[3]};
+  if (flip) {
+    filter.origin =
+        (geometry.rows.taps - 1) * filter.row + (geometry.columns.taps - 1) * filter.column;
+    filter.row = -filter.row;
+    filter.column = -filter.column;
+  }
+  return filter;
+}
+
+/// With the axes (image, group, channel, row, column), so that scales' groups start anew in each.
+TensorSpec by_groups(TensorSpec spec, std::int64_t groups) {
+  if (spec.shape[1] == 1) groups = 1;
+  spec.shape[1] /= groups;
+  spec.shape.insert(spec.shape.begin() + 1, groups);
+  spec.strides.insert(spec.strides.begin() + 1, spec.shape[2] * spec.strides[1]);
+  return spec;
+}
+
+ImageStrides strides_by_groups(const TensorSpec& spec) {
+  const Shape strides = lowering::broadcast_strides(spec);
+  return {{{strides[1]}}, strides[0], strides[2], strides[3], strides[4]};
+}
+
+problem::QuantizedSpecs x_by_groups(const Problem::Details& details, std::int64_t groups) {
+  const OperandSpecs& operands = details.operands;
+  problem::QuantizedSpecs specs{by_groups(operands.x, groups), operands.x_scales};
+  if (is_float(operands.x.dtype)) return specs;
+  const Format& format = details.task.datapath.options.x_format.value();
+  const std::int64_t channels = operands.x.shape[1] / groups;
+  for (std::optional<TensorSpec>* spec : {&specs.scales.scales, &specs.scales.zero_points}) {
+    if (!*spec) continue;
+    if (groups > 1 && (*spec)->shape[1] > 1 && channels % format.details().scaling.group != 0) {
+      fail(
+          "conv2d: x has codes of {}; expected its group to divide the {} channels of each of the "
+          "convolution's groups",
+          format.name(), channels);
+    }
+    *spec = by_groups(**spec, groups);
+  }
+  return specs;
+}
+
+/// Turns the geometry into that of the codes.
+void apply_formats(Problem::Details& details, const Window& window) {
+  const Axes summed{1, 2, 3};
+  problem::check_formats(details, summed, summed);
+  const bool pads = problem::needs_explicit_padding(details);
+  const auto& [x, w] = problem::encode(details, {x_by_groups(details, window.groups), {2, 1, 3, 4}},
+                                       {{details.operands.w, details.operands.w_scales}, summed},
+                                       pads ? window.padding : Padding{});
+
+  Task& task = details.task;
+  Geometry& geometry = task.geometry;
+  geometry.x = strides_by_groups(x.specs().codes);
+  geometry.w = filter_strides(w.specs().codes.strides, geometry, window.flip);
+  geometry.rows.input = x.specs().codes.shape[3];
+  geometry.columns.input = x.specs().codes.shape[4];
+  if (pads) geometry.rows.pad = geometry.columns.pad = 0;
+  if (const auto& scales = x.specs().scales.scales)
+    task.x_groups.strides = strides_by_groups(*scales);
+  if (const auto& scales = w.specs().scales.scales) {
+    task.w_groups.strides =
+        filter_strides(lowering::broadcast_strides(*scales), geometry, window.flip);
+  }
 }
 
 Layout layout_of(const TensorSpec& x) {
@@ -88,18 +162,8 @@ Problem Problem::conv2d(const OperandSpecs& operands, const Window& window, cons
   geometry.columns = make_axis("width", x.shape[3], w.shape[3], window.stride[1],
                                window.dilation[1], window.padding.left, window.padding.right);
   geometry.x = image_strides(x.strides, groups, geometry.channels);
-  FilterStrides& filter = geometry.w;
-  filter = {{{groups == 1 ? 0 : geometry.filters * w.strides[0]}},
-            0,
-            w.strides[0],
-            w.strides[1],
-            w.strides[2],
-            w.strides[3]};
-  if (window.flip) {
-    filter.origin = (w.shape[2] - 1) * filter.row + (w.shape[3] - 1) * filter.column;
-    filter.row = -filter.row;
-    filter.column = -filter.column;
-  }
+  geometry.w = filter_strides(w.strides, geometry, window.flip);
+  if (problem::has_formats(details)) apply_formats(details, window);
 
   const DType dtype = problem::choose_types(details, geometry.depth(), out);
   problem::choose_output(details, dtype,

@@ -28,6 +28,12 @@ void for_each_optional(const Visit& visit, Sets&... sets) {
   visit("scale", sets.scale...);
   visit("residual", sets.residual...);
   visit("w_zero_point", sets.w_zero_point...);
+  visit("x_scales", sets.x_scales.scales...);
+  visit("x_zero_points", sets.x_scales.zero_points...);
+  visit("x_tensor_scale", sets.x_scales.tensor_scale...);
+  visit("w_scales", sets.w_scales.scales...);
+  visit("w_zero_points", sets.w_scales.zero_points...);
+  visit("w_tensor_scale", sets.w_scales.tensor_scale...);
 }
 
 /// The line of `Problem::to_string`. `scalars` is as for `Datapath::to_string`.

@@ -6,11 +6,12 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "problem/details.hpp"
+#include "problem/formats.hpp"
 
 namespace anymul {
 namespace {
 
-enum Role : std::uint8_t { kX, kW, kOut, kResidual, kRoles };
+enum Role : std::uint8_t { kX, kW, kOut, kResidual, kXScales, kWScales, kRoles };
 
 /// An axis of the output, and the step that each tensor takes along it.
 struct Loop {
@@ -54,9 +55,12 @@ void set_geometry(Task& task, const std::array<TensorSpec, kRoles>& tensors) {
   const TensorSpec& w = tensors[kW];
   const TensorSpec& out = tensors[kOut];
   const auto loop_at = [&](std::size_t from_end) {
-    return Loop{size_at(out, from_end),
-                {stride_at(x, from_end), from_end == 1 ? 0 : stride_at(w, from_end),
-                 stride_at(out, from_end), stride_at(tensors[kResidual], from_end)}};
+    Loop loop{size_at(out, from_end)};
+    for (int role = 0; role < kRoles; ++role) {
+      const bool is_summed = from_end == 1 && (role == kW || role == kWScales);
+      loop.strides[role] = is_summed ? 0 : stride_at(tensors[role], from_end);
+    }
+    return loop;
   };
   // Axes that share their weights are pixels: the columns, the images, and then the rows.
   constexpr std::size_t kPixelAxes = 3;
@@ -64,7 +68,7 @@ void set_geometry(Task& task, const std::array<TensorSpec, kRoles>& tensors) {
   std::vector<Loop> groups;
   for (std::size_t from_end = 1; from_end < out.shape.size(); ++from_end) {
     const Loop loop = loop_at(from_end);
-    add(loop.strides[kW] == 0 ? pixels : groups, loop);
+    add(loop.strides[kW] == 0 && loop.strides[kWScales] == 0 ? pixels : groups, loop);
   }
   for (; pixels.size() > kPixelAxes; pixels.pop_back()) add(groups, pixels.back());
   if (out.elements() == 0) {
@@ -87,6 +91,10 @@ void set_geometry(Task& task, const std::array<TensorSpec, kRoles>& tensors) {
     return ImageStrides{group_strides(role), pixels[1].strides[role], stride_at(tensors[role], 0),
                         pixels[2].strides[role], pixels[0].strides[role]};
   };
+  const auto filter_strides = [&](Role role) {
+    return FilterStrides{group_strides(role), 0, stride_at(tensors[role], 0),
+                         stride_at(tensors[role], 1)};
+  };
   Geometry& geometry = task.geometry;
   std::ranges::transform(groups, geometry.group_sizes, &Loop::size);
   geometry.images = pixels[1].size;
@@ -95,7 +103,9 @@ void set_geometry(Task& task, const std::array<TensorSpec, kRoles>& tensors) {
   geometry.rows = {pixels[2].size, pixels[2].size};
   geometry.columns = {pixels[0].size, pixels[0].size};
   geometry.x = image_strides(kX);
-  geometry.w = {group_strides(kW), 0, stride_at(w, 0), stride_at(w, 1)};
+  geometry.w = filter_strides(kW);
+  task.x_groups.strides = image_strides(kXScales);
+  task.w_groups.strides = filter_strides(kWScales);
   task.epilogue.out_strides = image_strides(kOut);
   task.epilogue.residual.strides = image_strides(kResidual);
 }
@@ -115,12 +125,15 @@ Problem Problem::matmul(const OperandSpecs& operands, const Options& options,
   // A vector is one row of x or one column of w, and the output lacks that axis.
   const bool x_is_vector = operands.x.shape.size() == 1;
   const bool w_is_vector = operands.w.shape.size() == 1;
-  const TensorSpec x = x_is_vector ? with_unit_axis(operands.x, 1) : operands.x;
-  const TensorSpec w = w_is_vector ? with_unit_axis(operands.w, 0) : operands.w;
-  const auto as_matrices = [&](TensorSpec spec) {
-    if (w_is_vector) spec = with_unit_axis(spec, 0);
+  const auto x_matrices = [&](const TensorSpec& spec) {
     return x_is_vector ? with_unit_axis(spec, 1) : spec;
   };
+  const auto w_matrices = [&](const TensorSpec& spec) {
+    return w_is_vector ? with_unit_axis(spec, 0) : spec;
+  };
+  TensorSpec x = x_matrices(operands.x);
+  TensorSpec w = w_matrices(operands.w);
+  const auto as_matrices = [&](const TensorSpec& spec) { return x_matrices(w_matrices(spec)); };
   if (size_at(x, 0) != size_at(w, 1)) {
     refuse(fmt::format("their inner dimensions, {} and {}, differ", size_at(x, 0), size_at(w, 1)));
   }
@@ -137,10 +150,26 @@ Problem Problem::matmul(const OperandSpecs& operands, const Options& options,
   if (!x_is_vector) shape.push_back(size_at(x, 1));
   if (!w_is_vector) shape.push_back(size_at(w, 0));
 
+  TensorSpec x_scales;
+  TensorSpec w_scales;
+  if (problem::has_formats(details)) {
+    const Axes x_summed{static_cast<int>(operands.x.shape.size()) - 1};
+    const Axes w_summed{static_cast<int>(w.shape.size()) - 2};
+    problem::check_formats(details, x_summed, w_summed);
+    const auto& [x_encoded, w_encoded] =
+        problem::encode(details, {{operands.x, operands.x_scales}, x_summed},
+                        {{operands.w, operands.w_scales}, w_summed});
+    x = x_matrices(x_encoded.specs().codes);
+    w = w_matrices(w_encoded.specs().codes);
+    if (const auto& scales = x_encoded.specs().scales.scales) x_scales = x_matrices(*scales);
+    if (const auto& scales = w_encoded.specs().scales.scales) w_scales = w_matrices(*scales);
+  }
+
   const DType dtype = problem::choose_types(details, size_at(x, 0), out);
   problem::choose_output(details, dtype, shape, Layout::row_major, size_at(w, 0), out);
   set_geometry(details.task, {x, w, as_matrices(details.output),
-                              operands.residual ? as_matrices(*operands.residual) : TensorSpec{}});
+                              operands.residual ? as_matrices(*operands.residual) : TensorSpec{},
+                              x_scales, w_scales});
   problem::complete_task(details, 0);
   return Problem(std::make_shared<const Details>(std::move(details)));
 }

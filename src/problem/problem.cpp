@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "problem/details.hpp"
+#include "problem/formats.hpp"
 
 namespace anymul {
 namespace {
@@ -116,8 +117,10 @@ void complete_task(Problem::Details& problem, std::int64_t group_step) {
   const Datapath& datapath = task.datapath;
   Geometry& geometry = task.geometry;
   Epilogue& epilogue = task.epilogue;
-  task.x_alignment = std::min(operands.x.alignment, 16);
-  task.w_alignment = std::min(operands.w.alignment, 16);
+  task.x_alignment =
+      std::min((task.encodings ? task.encodings->x.specs().codes : operands.x).alignment, 16);
+  task.w_alignment =
+      std::min((task.encodings ? task.encodings->w.specs().codes : operands.w).alignment, 16);
 
   settle_unit_axes(geometry.x, geometry.images, geometry.channels, geometry.rows.input,
                    geometry.columns.input);
@@ -141,20 +144,8 @@ void complete_task(Problem::Details& problem, std::int64_t group_step) {
   describe_input(epilogue.bias, operands.bias, group_step);
   describe_input(epilogue.w_zero_point, operands.w_zero_point, group_step);
 
-  const std::int64_t columns = geometry.columns.output;
-  const auto dense_groups = [&](std::int64_t size) {
-    const std::int64_t* sizes = geometry.group_sizes;
-    return GroupStrides{{size, size * sizes[0], size * sizes[0] * sizes[1]}};
-  };
-  if (datapath.x.zero_point() != 0) {
-    epilogue.filter_offset = {true, DType::i64, {dense_groups(geometry.filters), 1}};
-  }
-  if (datapath.w.zero_point() != 0 || datapath.w_zero_point) {
-    epilogue.window_sum = {
-        true,
-        DType::i64,
-        {dense_groups(geometry.pixels()), geometry.rows.output * columns, 0, columns, 1}};
-  }
+  if (task.encodings) place_scales(task);
+  task.lay_out_code_sums();
 }
 
 }  // namespace problem

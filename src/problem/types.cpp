@@ -118,8 +118,19 @@ class TypeChooser {
     return *asked_;
   }
 
+  /// With formats, the result has x's float type.
+  [[nodiscard]] DType real_units() const {
+    using enum DType;
+    if (operands_.bias) expect_float("bias", operands_.bias->dtype);
+    if (operands_.residual) expect_float("residual", operands_.residual->dtype);
+    const DType x = operands_.x.dtype;
+    return pick({x == f16 || x == bf16 ? x : f32, f32, f16, bf16},
+                "float32, float16 or bfloat16, since formats give real units");
+  }
+
   [[nodiscard]] DType choose_for_floats(bool exact) const {
     using enum DType;
+    if (task_.encodings) return real_units();
     const DType type = x_.dtype;
     if (!exact && (type != w_.dtype || !is_float(type) || type == f64)) {
       refuse_operands("operands of one type: float32, float16 or bfloat16");
@@ -212,13 +223,14 @@ class TypeChooser {
     const double product = exact ? x.largest() * w.largest()
                                  : static_cast<double>(multiplier_.model().largest_product());
     const auto depth = static_cast<double>(depth_);
-    task_.sums_fit_int32 = depth * product < 0x1p31;
+    task_.largest_product = product;
     const double sum = depth * (product + largest_correction(x, w));
     if (sum >= 0x1p63) {
       fail("{}: a sum of {} products of up to {:.0f} can overflow int64", operation_, depth_,
            product);
     }
 
+    if (task_.encodings) return real_units();
     if (!keeps_integers()) {
       return pick({f32, f16, bf16},
                   "float32, float16 or bfloat16: sums stay integer only under an integer bias "

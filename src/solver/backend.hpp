@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "anymul/tensor.hpp"
+#include "passes/pass.hpp"
 #include "solver/queue.hpp"
 #include "solver/solver.hpp"
 
@@ -74,6 +75,12 @@ class Backend {
                             Stream stream) const = 0;
   virtual void project(const ConstTensorView& x, const ConstTensorView& y, double a, double b,
                        const TensorView& out, Activation activation, Stream stream) const = 0;
+
+  virtual void run(const AnyPass& pass, Stream stream) const = 0;
+  virtual void clear(void* memory, std::size_t bytes, Stream stream) const = 0;
+  /// A constant copy on the device, complete on return. Null for no bytes.
+  [[nodiscard]] virtual std::shared_ptr<const void> upload(
+      std::span<const std::byte> bytes) const = 0;
 
   /// Fills `Epilogue::filter_offset`, as [group][filter].
   virtual void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,

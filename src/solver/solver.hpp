@@ -32,6 +32,8 @@ struct Candidate {
   std::size_t packed_weight_bytes = 0;
   /// The kernel adds up x's codes itself, so `Epilogue::window_sum` gets no data and no workspace.
   bool sums_windows = false;
+  /// The same for w's codes and `Epilogue::filter_offset`.
+  bool sums_filters = false;
 };
 
 /// Candidates, or the reason that there are none.

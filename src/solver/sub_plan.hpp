@@ -1,6 +1,7 @@
 // What the planner gives a solver whose problem reduces to others.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -11,13 +12,13 @@ namespace anymul {
 /// One way to run a task.
 struct SubPlan {
   const Solver* solver = nullptr;
-  Candidate candidate;  ///< with the passes that zero points need
+  Candidate candidate;  ///< with the passes around the solver
   bool only_by_name = false;
-  Task task;  ///< as the solver saw it
+  Task task;
   DeviceInfo device;
 
-  /// Takes out the zero points itself, so its arguments lack the sums of codes.
-  [[nodiscard]] std::unique_ptr<Kernel> build() const;
+  /// The kernel takes out the zero points itself, so its arguments lack the sums of codes.
+  std::function<std::unique_ptr<Kernel>()> build;
 };
 
 /// The ways that the device's solvers offer within `task.workspace_limit`, the cheapest first. The

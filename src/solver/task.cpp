@@ -3,10 +3,13 @@
 #include "multiplier/model.hpp"
 
 namespace anymul {
+
 Features Task::features() const {
-  Features used = datapath.features() | epilogue.steps;
+  // A task that stands for part of another has an epilogue of its own.
+  Features used = (datapath.features() - kEpilogueSteps) | epilogue.steps;
+  used.add(Feature::group_scales, x_groups.has_scales || w_groups.has_scales);
   used.add(Feature::wide_codes, is_integer() && !byte_codes);
-  used.add(Feature::wide_sums, is_integer() && !sums_fit_int32);
+  used.add(Feature::wide_sums, is_integer() && !sums_fit_int32());
   return used;
 }
 
@@ -14,6 +17,23 @@ const ByteTerms* Task::byte_terms() const {
   if (!byte_codes) return nullptr;
   if (datapath.is_exact()) return &exact_byte_terms(datapath.x.is_signed(), datapath.w.is_signed());
   return multiplier().model().byte_terms();
+}
+
+void Task::lay_out_code_sums() {
+  const auto dense_groups = [&](std::int64_t size) {
+    const std::int64_t* sizes = geometry.group_sizes;
+    return GroupStrides{{size, size * sizes[0], size * sizes[0] * sizes[1]}};
+  };
+  if (epilogue.common_x_zero_point != 0 || epilogue.x_zero_point.present) {
+    epilogue.filter_offset = {true, DType::i64, {dense_groups(geometry.filters), 1}};
+  }
+  if (epilogue.common_w_zero_point != 0 || epilogue.w_zero_point.present) {
+    const std::int64_t columns = geometry.columns.output;
+    epilogue.window_sum = {
+        true,
+        DType::i64,
+        {dense_groups(geometry.pixels()), geometry.rows.output * columns, 0, columns, 1}};
+  }
 }
 
 Arguments Task::arguments(const void* x, const void* w, void* out, const Scalars& scalars) const {
@@ -36,6 +56,8 @@ Arguments Task::arguments(const Operands& operands, void* out, const Scalars& sc
   call.epilogue.scale.data = address(operands.scale);
   call.epilogue.residual.data = address(operands.residual);
   call.epilogue.w_zero_point.data = address(operands.w_zero_point);
+  call.x.scales = addresses_of(operands.x_scales);
+  call.w.scales = addresses_of(operands.w_scales);
   return call;
 }
 

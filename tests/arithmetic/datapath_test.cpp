@@ -36,6 +36,8 @@ TEST(Datapath, TellsEveryOptionApartAndPrintsIt) {
                                  {.quantize_x = codes},
                                  {.quantize_w = codes},
                                  {.quantize_out = codes},
+                                 {.x_format = "int8"},
+                                 {.w_format = "int8"},
                                  {.out_dtype = f16}};
   ASSERT_EQ(all.size(), 1 + std::tuple_size_v<decltype(kOptionTable)>);
   std::set<std::string> texts;

@@ -65,7 +65,7 @@ TEST(Problem, RefusesSumsThatCanOverflow) {
   EXPECT_EQ(multiply(u8, u8, {}, 33025).output().dtype, i32);
   ANYMUL_EXPECT_ERROR(InvalidArgument, "int64", multiply(u8, u8, {}, 33026));
   ANYMUL_EXPECT_ERROR(InvalidArgument, "int64", multiply(u8, u8, {"trunc:bits=8,cut=0"}, 33026));
-  EXPECT_FALSE(multiply(u8, u8, {.out_dtype = i64}, 33026).details().task.sums_fit_int32);
+  EXPECT_FALSE(multiply(u8, u8, {.out_dtype = i64}, 33026).details().task.sums_fit_int32());
 }
 
 TEST(Problem, RefusesTypesThatDoNotSuitTheMultiplier) {

@@ -48,7 +48,7 @@ TEST(FastDivisor, AgreesWithDivisionUpToTheLargestInt) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 20000; ++trial) {
     const auto divisor = std::max(static_cast<int>(random() >> (1 + trial % 31)), 1);
-    const gpu::FastDivisor fast(divisor);
+    const FastDivisor fast(divisor);
     const int multiple = INT32_MAX / divisor * divisor;
     for (const int dividend : {0, divisor - 1, divisor, multiple - 1, multiple, INT32_MAX}) {
       const auto [quotient, remainder] = fast.divide(dividend);

@@ -15,7 +15,7 @@ class PerProduct final : public Method {
     limit_chunks(kChunkDepth / panels.taps);
     if (task.is_integer()) {
       recipe_.element = DType::i32;
-      const bool fits = function_.kind() == ProductKind::any ? task.sums_fit_int32
+      const bool fits = function_.kind() == ProductKind::any ? task.sums_fit_int32()
                                                              : chunk_fits_int32(task, panels);
       recipe_.sum = fits ? DType::i32 : DType::i64;
     } else {

@@ -128,7 +128,7 @@ class Finisher {
 
   /// Fills `values_`.
   void scale(Pixel pixel, const Sum* sums, Index pitch, Extent extent) {
-    if (!epilogue_.has(Feature::pixel_terms)) {
+    if (!epilogue_.has(Feature::format_scales)) {
       return transform(pixel, sums, pitch, extent, values_, [this](auto sum, Index filter) {
         return scaled(static_cast<Real>(sum), factors_[filter], biases_[filter]);
       });

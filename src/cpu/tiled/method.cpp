@@ -87,7 +87,7 @@ void Method::pack(const Task& task, const Source& w, const Panel& panel, std::by
 }
 
 bool chunk_fits_int32(const Task& task, const Panels& panels) {
-  if (task.sums_fit_int32) return true;
+  if (task.sums_fit_int32()) return true;
   if (task.is_exact() && !task.byte_codes) return false;
   const double largest = task.is_exact()
                              ? 255.0 * 255.0

@@ -48,7 +48,7 @@ Task with_long_lines(Task task) {
 Tiling::Tiling(const Task& task, const Method& method, Index most_pixels, Index most_filters)
     : geometry_(task.geometry),
       recipe_(method.recipe()),
-      widens_(recipe_.sum == DType::i32 && !task.sums_fit_int32),
+      widens_(recipe_.sum == DType::i32 && !task.sums_fit_int32()),
       prepared_weights_(task.prepared_weights) {
   const Geometry& g = geometry_;
   const Index side = recipe_.side_multiple;

@@ -8,6 +8,7 @@
 #include "anymul/tensor.hpp"
 #include "arithmetic/operand.hpp"
 #include "core/geometry.hpp"
+#include "passes/pass.hpp"
 
 namespace anymul::gpu {
 
@@ -17,6 +18,8 @@ void project(const ConstTensorView& x, const ConstTensorView& y, double a, doubl
 
 /// Between tensors of one type and shape that the device can address, with any strides.
 void copy_strided(const ConstTensorView& from, const TensorView& to, Stream stream);
+
+void run_pass(const AnyPass& pass, Stream stream);
 
 /// offsets[group][filter] = minus the sum of the filter's codes.
 void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* offsets,

@@ -1,7 +1,7 @@
 // How the input and output transforms find their tiles.
 #pragma once
 
-#include "cuda/common/divide.cuh"
+#include "core/divide.hpp"
 #include "cuda/winograd/stages.hpp"
 
 namespace anymul::gpu {

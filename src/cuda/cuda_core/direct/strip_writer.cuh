@@ -35,9 +35,10 @@ class StripWriter {
   __device__ StripWriter(const Epilogue& epilogue, const Geometry& geometry, const Pixel& pixel,
                          std::int64_t filter, std::int64_t addend)
       : epilogue_(epilogue), geometry_(geometry), pixel_(pixel), filter_(filter), addend_(addend) {
-    const FilterTerms<Sum> terms(epilogue, geometry, [&](const ChannelStrides& strides) {
+    const auto locate = [&](const ChannelStrides& strides) {
       return pixel.group * strides.group.along[0] + filter * strides.channel;
-    });
+    };
+    const FilterTerms<Sum> terms(epilogue, geometry, locate, /*with_w_scale=*/false);
     zero_point_ = terms.zero_point;
     factor_ = terms.factor;
     bias_ = terms.bias;

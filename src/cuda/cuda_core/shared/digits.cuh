@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cuda/common/divide.cuh"
+#include "core/divide.hpp"
 
 namespace anymul::gpu {
 

@@ -65,7 +65,7 @@ __device__ __forceinline__ void scale(const Work& work, const Block<Sum>& block,
       });
     }
   }
-  if (epilogue.has(Feature::pixel_terms)) {
+  if (epilogue.has(Feature::format_scales)) {
     // Read only now, since the main loop has no registers to spare for them.
     const Pixel own = Strip::pixel_of_lane(work, block.group, block.first_pixel);
     const auto of_lane = PixelTerms::of(epilogue, [&](const ImageStrides& strides) {

@@ -64,12 +64,14 @@ std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme&
 
   // The plan puts weights that are not prepared into the workspace too. If they alone are too many,
   // small pieces would gain nothing.
-  std::size_t budget = std::min(task.workspace_limit, kMaxWorkspace);
+  std::size_t budget = task.workspace_limit;
   const std::size_t taken =
       2 * kBlockAlignment +
       (task.prepared_weights ? 0 : route.packed_w_bytes + route.constant_bytes);
-  if (taken < budget)
+  if (taken < budget) {
     budget = std::max(budget - taken, kBlockAlignment) / kBlockAlignment * kBlockAlignment;
+  }
+  budget = std::min(budget, kMaxWorkspace);
 
   if (!route.x_in_place) {
     route.box = largest_box(geometry, route.format, static_cast<std::int64_t>(budget));

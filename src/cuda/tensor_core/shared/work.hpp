@@ -8,8 +8,8 @@
 #include <cstdint>
 
 #include "arithmetic/epilogue.hpp"
+#include "core/divide.hpp"
 #include "core/geometry.hpp"
-#include "cuda/common/divide.cuh"
 #include "multiplier/core.hpp"
 
 namespace anymul::gpu {

@@ -4,7 +4,7 @@
 
 #include "core/portable.hpp"
 
-namespace anymul::gpu {
+namespace anymul {
 
 /// Division by a constant as a multiplication. Dividend and divisor are below 2^31.
 class FastDivisor {
@@ -35,4 +35,4 @@ class FastDivisor {
   std::uint32_t multiplier_ = 1U << 31;
 };
 
-}  // namespace anymul::gpu
+}  // namespace anymul

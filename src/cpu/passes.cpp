@@ -1,0 +1,26 @@
+#include "cpu/passes.hpp"
+
+#include "cpu/threads.hpp"
+#include "passes/all.hpp"
+
+namespace anymul::cpu {
+
+void run_pass(const AnyPass& pass) {
+  // Fewer elements would not pay for waking a thread.
+  constexpr std::int64_t kWorkPerShare = 1 << 15;
+  std::visit(
+      [](const auto* one) {
+        const Teams& teams = one->teams;
+        const std::int64_t each = ceil_div(kWorkPerShare, std::max<std::int64_t>(teams.work, 1));
+        parallel_for(ceil_div<std::int64_t>(teams.count, each), num_threads(),
+                     [&](std::int64_t share, int /*worker*/) {
+                       const auto end = std::min<std::int64_t>((share + 1) * each, teams.count);
+                       for (std::int64_t index = share * each; index < end; ++index) {
+                         (*one)(Alone{}, static_cast<int>(index));
+                       }
+                     });
+      },
+      pass);
+}
+
+}  // namespace anymul::cpu

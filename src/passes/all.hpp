@@ -1,0 +1,9 @@
+// Every pass, for the backends that run them.
+#pragma once
+
+#include "passes/border.hpp"
+#include "passes/combine.hpp"
+#include "passes/expand.hpp"
+#include "passes/mix.hpp"
+#include "passes/quantize.hpp"
+#include "passes/softmax.hpp"
