@@ -92,6 +92,12 @@ constexpr Constant kConstants[]{COST(launch_seconds),
                                 COST(lookup_add_sum),
                                 COST(lookup_output),
                                 COST(lookup_pack_traffic),
+                                COST(gemv_products_per_cycle),
+                                COST(gemv_unstaged_time),
+                                COST(gemv_strided_time),
+                                COST(gemv_cycles_per_row),
+                                COST(gemv_step_latency),
+                                COST(gemv_staging_cycles),
                                 COST(transform_efficiency)};
 static_assert(std::size(kConstants) * sizeof(double) == sizeof(GpuCosts));
 

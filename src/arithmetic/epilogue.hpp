@@ -117,11 +117,9 @@ struct FilterTerms {
   std::int64_t per_x_zero_point = 0;  ///< what each unit of x's zero point adds to a sum
   std::int64_t offset = 0;            ///< what a common one adds, and an integer bias
 
-  /// `locate` gives the filter's offset under some `ChannelStrides`. A kernel that is short of
-  /// registers can say that it has no use for a format's scale.
+  /// `locate` gives the filter's offset under some `ChannelStrides`.
   template <class Locate>
-  ANYMUL_HD FilterTerms(const Epilogue& epilogue, const Geometry& geometry, const Locate& locate,
-                        bool with_w_scale = true) {
+  ANYMUL_HD FilterTerms(const Epilogue& epilogue, const Geometry& geometry, const Locate& locate) {
     if constexpr (std::is_integral_v<Sum>) {
       zero_point = read(epilogue.w_zero_point, locate, epilogue.common_w_zero_point);
       if (epilogue.filter_offset.present) {
@@ -136,7 +134,7 @@ struct FilterTerms {
     }
     factor =
         rounded_product(static_cast<Real>(epilogue.alpha), read(epilogue.scale, locate, factor));
-    if (with_w_scale && epilogue.w_scale.present) {
+    if (epilogue.w_scale.present) {
       factor = rounded_product(factor, read(epilogue.w_scale, locate, Real{1}));
     }
     bias = read(epilogue.bias, locate, bias);
@@ -232,8 +230,6 @@ ANYMUL_HD void finish(const Epilogue& epilogue, const Geometry& geometry, const 
   using Real = RealOf<Sum>;
   SingleOutput<Real> output{epilogue, geometry, pixel, filter};
   const std::int64_t at = output(epilogue.out_strides);
-  // A tiny kernel would spend a fifth of its time on jumping over the steps.
-  if (epilogue.is_plain()) return store_as(epilogue.out, epilogue.out_dtype, at, sum);
   const FilterTerms<Sum> terms(epilogue, geometry, output);
   if constexpr (std::is_integral_v<Sum>) {
     sum = without_zero_points(sum, terms.offset, terms.zero_point,

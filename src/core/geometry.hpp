@@ -94,6 +94,16 @@ struct Geometry {
   }
 };
 
+/// w as an x with one image for each filter, from w's origin on. Passes over x then serve it too.
+inline Geometry filters_as_images(Geometry geometry) {
+  const FilterStrides& w = geometry.w;
+  geometry.images = geometry.filters;
+  geometry.rows = {geometry.rows.taps, geometry.rows.taps};
+  geometry.columns = {geometry.columns.taps, geometry.columns.taps};
+  geometry.x = {w.group, w.filter, w.channel, w.row, w.column};
+  return geometry;
+}
+
 /// Where one sum's window lies: an output position without its filter.
 struct Pixel {
   std::int64_t group = 0;

@@ -98,6 +98,14 @@ struct GpuCosts {
   double lookup_output = 170;
   double lookup_pack_traffic = 20;  ///< times the bytes of the packed weights
 
+  // `gemv`.
+  double gemv_products_per_cycle = 9;  ///< 32 random look-ups meet in a bank 3.5 times
+  double gemv_unstaged_time = 4;       ///< times as long, with the table in global memory
+  double gemv_strided_time = 12;       ///< times as long, with the codes loaded one by one
+  double gemv_cycles_per_row = 150;    ///< of a warp
+  double gemv_step_latency = 900;
+  double gemv_staging_cycles = 3000;
+
   // `winograd`.
   double transform_efficiency = 0.8;  ///< the share of the bandwidth that a transform gets
 };

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cuda/cuda_core/direct/solver.hpp"
+#include "cuda/cuda_core/gemv/solver.hpp"
 #include "cuda/cuda_core/lookup/solver.hpp"
 #include "cuda/cuda_core/per_product/solver.hpp"
 #include "cuda/tensor_core/shared/tier.hpp"
@@ -14,6 +15,7 @@ std::span<const Solver> solvers() {
   static const std::vector<Solver> list{
       lookup_solver(),
       direct_solver(),
+      gemv_solver(),
       winograd_solver(),
       winograd_2x2_solver(),
       per_product_solver(),

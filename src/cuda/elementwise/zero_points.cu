@@ -18,28 +18,6 @@ __device__ std::int64_t sum_lanes(std::int64_t value, int lanes) {
   return value;
 }
 
-/// One warp per filter.
-__global__ void filter_offsets_kernel(Geometry geometry, Source w, std::int64_t* offsets) {
-  const std::int64_t index = flat_index() / 32;
-  if (index >= geometry.groups() * geometry.filters) return;
-  const std::int64_t group = index / geometry.filters;
-  const std::int64_t filter = index % geometry.filters;
-  const FilterStrides& strides = geometry.w;
-  const std::int64_t first =
-      strides.origin + geometry.offset(strides.group, group) + filter * strides.filter;
-  std::int64_t sum = 0;
-  for (std::int64_t row = 0; row < geometry.rows.taps; ++row) {
-    for (std::int64_t column = 0; column < geometry.columns.taps; ++column) {
-      const std::int64_t tap = first + row * strides.row + column * strides.column;
-      for (std::int64_t channel = threadIdx.x % 32; channel < geometry.channels; channel += 32) {
-        sum += w.code(tap + channel * strides.channel);
-      }
-    }
-  }
-  sum = sum_lanes(sum, 32);
-  if (threadIdx.x % 32 == 0) offsets[index] = -sum;
-}
-
 ANYMUL_HD std::int64_t input_pixels(const Geometry& geometry) {
   return geometry.groups() * geometry.images * geometry.rows.input * geometry.columns.input;
 }
@@ -84,6 +62,39 @@ struct CodeAdder {
     return total;
   }
 };
+
+/// One warp per filter.
+__global__ void filter_offsets_kernel(Geometry geometry, Source w, std::int64_t* offsets) {
+  const std::int64_t index = flat_index() / 32;
+  if (index >= geometry.groups() * geometry.filters) return;
+  const std::int64_t group = index / geometry.filters;
+  const std::int64_t filter = index % geometry.filters;
+  const FilterStrides& strides = geometry.w;
+  const std::int64_t first =
+      strides.origin + geometry.offset(strides.group, group) + filter * strides.filter;
+  std::int64_t sum = 0;
+  for (std::int64_t row = 0; row < geometry.rows.taps; ++row) {
+    for (std::int64_t column = 0; column < geometry.columns.taps; ++column) {
+      const std::int64_t tap = first + row * strides.row + column * strides.column;
+      const auto* codes = static_cast<const std::uint8_t*>(w.data) + tap;
+      const bool has_vectors = size_of(w.type.dtype) == 1 && strides.channel == 1 &&
+                               reinterpret_cast<std::uintptr_t>(codes) % 16 == 0;
+      const std::int64_t vectors = has_vectors ? geometry.channels / 16 : 0;
+#pragma unroll 4
+      for (std::int64_t at = threadIdx.x % 32; at < vectors; at += 32) {
+        const uint4 vector = reinterpret_cast<const uint4*>(codes)[at];
+        sum += w.type.dtype == DType::u8 ? CodeAdder<DType::u8>{{}, w.type}.sum<16>(&vector)
+                                         : CodeAdder<DType::i8>{{}, w.type}.sum<16>(&vector);
+      }
+      for (std::int64_t channel = vectors * 16 + threadIdx.x % 32; channel < geometry.channels;
+           channel += 32) {
+        sum += w.code(tap + channel * strides.channel);
+      }
+    }
+  }
+  sum = sum_lanes(sum, 32);
+  if (threadIdx.x % 32 == 0) offsets[index] = -sum;
+}
 
 /// For adjacent channels: `lanes` neighbouring threads share a pixel and read 16 bytes at a time.
 template <DType Type>

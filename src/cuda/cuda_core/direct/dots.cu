@@ -121,9 +121,13 @@ __global__ void __launch_bounds__(kDotThreads, 2)
     __syncthreads();
     if (lane < half) sum += sums[threadIdx.x + half * apart];
   }
-  if (lane == 0 && output < assignment.outputs) {
-    finish(call.epilogue, call.geometry, pixel, filter, sum);
-  }
+  if (lane != 0 || output >= assignment.outputs) return;
+  const Epilogue& epilogue = call.epilogue;
+  if (!epilogue.is_plain()) return finish(epilogue, call.geometry, pixel, filter, sum);
+  // A tiny problem would spend a fifth of its time on jumping over the epilogue's steps.
+  const ImageStrides& strides = epilogue.out_strides;
+  store_as(epilogue.out, epilogue.out_dtype,
+           offset_of(call.geometry, strides, pixel) + filter * strides.channel, sum);
 }
 
 }  // namespace

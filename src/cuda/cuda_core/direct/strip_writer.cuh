@@ -38,7 +38,7 @@ class StripWriter {
     const auto locate = [&](const ChannelStrides& strides) {
       return pixel.group * strides.group.along[0] + filter * strides.channel;
     };
-    const FilterTerms<Sum> terms(epilogue, geometry, locate, /*with_w_scale=*/false);
+    const FilterTerms<Sum> terms(epilogue, geometry, locate);
     zero_point_ = terms.zero_point;
     factor_ = terms.factor;
     bias_ = terms.bias;

@@ -95,6 +95,11 @@ class Estimator {
   [[nodiscard]] double packing_w() const {
     if (task_.prepared_weights || route_.w_in_place) return 0;
     const auto bytes = static_cast<double>(route_.packed_w_bytes);
+    const Geometry& geometry = task_.geometry;
+    if (packs_w_like_x(geometry, scheme_, route_.format) ||
+        has_code_vectors(geometry, scheme_, route_.format, task_.w_alignment)) {
+      return costs_.pass_seconds + moving(bytes + bytes / scheme_.w.terms);
+    }
     return costs_.pass_seconds + moving(bytes) +
            bytes / scheme_.element_bytes * costs_.pack_cycles_per_weight /
                (device_.processors * device_.clock_hz);

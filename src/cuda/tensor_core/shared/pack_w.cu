@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/layout.hpp"
 #include "cuda/common/launch.cuh"
 #include "cuda/tensor_core/shared/block.cuh"
 #include "cuda/tensor_core/shared/elements.cuh"
@@ -150,6 +151,42 @@ __global__ void __launch_bounds__(kPackThreads)
   }
 }
 
+/// The same for look-ups, if `has_code_vectors`. A thread takes 16 codes through all the phases.
+__global__ void __launch_bounds__(kPackThreads)
+    pack_code_vectors(const __grid_constant__ Job job, std::int64_t count) {
+  take_turn_in_stream();
+  const Geometry& geometry = job.geometry;
+  const std::int64_t index = std::int64_t{blockIdx.x} * kPackThreads + threadIdx.x;
+  if (index >= count) return;
+  const std::int64_t row = index / (geometry.channels / kVectorBytes);
+  const auto vector = static_cast<int>(index - row * (geometry.channels / kVectorBytes));
+  const std::int64_t group = row / geometry.filters;
+  const auto codes = reinterpret_cast<const Vector<std::uint8_t, kVectorBytes>*>(
+      static_cast<const std::byte*>(job.w) + geometry.offset(geometry.w.group, group) +
+      (row - group * geometry.filters) * geometry.w.filter)[vector];
+
+  for (int phase = 0; phase < job.schedule.phase_count; ++phase) {
+    // A phase's terms may lie in two of the tables of four.
+    const TermRange& range = job.ranges[phase];
+    const auto* table =
+        static_cast<const std::uint32_t*>(job.encoder.factors) + range.first / 4 * kByteCodes;
+    const bool straddles = range.first % 4 + range.count > 4;
+    const auto factors = [&](std::uint8_t code) {
+      return __funnelshift_r(__ldg(table + code), straddles ? __ldg(table + kByteCodes + code) : 0,
+                             range.first % 4 * 8) &
+             ~0U >> 8 * (kTermsPerLookUp - range.count);
+    };
+    auto* to = reinterpret_cast<uint4*>(job.packed + row * job.chunks_per_filter * kChunkBytes +
+                                        job.schedule.phases[phase].w_begin) +
+               vector / 2 * kVectorsPerChunk + vector % 2;
+#pragma unroll
+    for (int step = 0; step < kStepsPerChunk; ++step) {
+      const std::uint8_t* code = codes.values + step;
+      to[2 * step] = {factors(code[0]), factors(code[4]), factors(code[8]), factors(code[12])};
+    }
+  }
+}
+
 /// A warp to a filter.
 __global__ void __launch_bounds__(kPackThreads)
     sum_constants(Geometry geometry, Encoder encoder, const void* w, const std::int32_t* w_only,
@@ -163,7 +200,17 @@ __global__ void __launch_bounds__(kPackThreads)
   for (std::int64_t row = 0; row < geometry.rows.taps; ++row) {
     for (std::int64_t column = 0; column < geometry.columns.taps; ++column) {
       const std::int64_t tap = filter + row * geometry.w.row + column * geometry.w.column;
-      for (std::int64_t channel = lane_index(); channel < geometry.channels; channel += kWarp) {
+      const auto* codes = static_cast<const std::uint8_t*>(w) + tap;
+      const bool has_vectors = !encoder.needs_decoding() && geometry.w.channel == 1 &&
+                               reinterpret_cast<std::uintptr_t>(codes) % kVectorBytes == 0;
+      const std::int64_t vectors = has_vectors ? geometry.channels / kVectorBytes : 0;
+#pragma unroll 2
+      for (std::int64_t at = lane_index(); at < vectors; at += kWarp) {
+        const auto vector = reinterpret_cast<const Vector<std::uint8_t, kVectorBytes>*>(codes)[at];
+        for (const std::uint8_t code : vector.values) sum += __ldg(w_only + code);
+      }
+      for (std::int64_t channel = vectors * kVectorBytes + lane_index();
+           channel < geometry.channels; channel += kWarp) {
         sum += w_only[load_operand<std::uint8_t>(encoder, w, tap + channel * geometry.w.channel)];
       }
     }
@@ -179,6 +226,7 @@ __global__ void __launch_bounds__(kPackThreads)
 void pack_w(const Packing& packing) {
   const Geometry& geometry = packing.geometry;
   const RowFormat& format = packing.format;
+  if (packs_w_like_x(geometry, packing.scheme, format)) return pack_w_like_x(packing);
   const int element_bytes = packing.scheme.element_bytes;
   // Sliding changes the order of the sum, but not the rows.
   const Schedule schedule = row_format(geometry, packing.scheme, format.spans_window).schedule;
@@ -197,6 +245,13 @@ void pack_w(const Packing& packing) {
 
           format.taps * (format.w_bytes / kChunkBytes)};
   std::ranges::copy(packing.scheme.phases, job.ranges);
+  if (has_code_vectors(geometry, packing.scheme, format, alignment_of(packing.from.data))) {
+    const std::int64_t vectors =
+        geometry.groups() * geometry.filters * geometry.channels / kVectorBytes;
+    return launch(pack_code_vectors,
+                  {"pack w", packing.stream, ceil_div(vectors, kPackThreads), kPackThreads}, job,
+                  vectors);
+  }
   const std::int64_t count = geometry.groups() * job.chunks_per_filter *
                              ceil_div(geometry.filters, kPackThreads / kVectorsPerChunk);
   with_unsigned(element_bytes, [&]<class Element>(Element) {

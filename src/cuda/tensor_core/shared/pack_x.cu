@@ -164,11 +164,9 @@ __global__ void __launch_bounds__(kPackThreads) pack_positions(const __grid_cons
   while (to != end) *to++ = ::cuda::std::exchange(word, 0);
 }
 
-}  // namespace
-
-void pack_x(const Packing& packing, const Piece& piece, const PackedImages& images) {
+void pack_images(const Packing& packing, const Encoder& encoder, const Piece& piece,
+                 const PackedImages& images) {
   const Geometry& geometry = packing.geometry;
-  const Encoder encoder = packing.encoder(packing.scheme.x);
   const int element_bytes = packing.scheme.element_bytes;
   const int term_bytes = packing.format.term_elements * element_bytes;
   const int vectors = ceil_div(term_bytes, kVectorBytes);
@@ -207,6 +205,26 @@ void pack_x(const Packing& packing, const Piece& piece, const PackedImages& imag
     how.shared_bytes = element_bytes == 1 ? round_up(encoder.terms, 4) * kByteCodes : 0;
     launch(pack_vectors<Element>, how, job);
   });
+}
+
+}  // namespace
+
+void pack_x(const Packing& packing, const Piece& piece, const PackedImages& images) {
+  pack_images(packing, packing.encoder(packing.scheme.x), piece, images);
+}
+
+void pack_w_like_x(const Packing& packing) {
+  const Geometry filters = filters_as_images(packing.geometry);
+  RowFormat format = packing.format;
+  format.position_bytes = format.w_bytes;
+  Source from = packing.from;
+  from.data = static_cast<const std::byte*>(from.data) +
+              packing.geometry.w.origin * static_cast<std::int64_t>(size_of(from.type.dtype));
+  pack_images({filters, packing.scheme, format, from, packing.to, packing.stream},
+              packing.encoder(packing.scheme.w), {.images = static_cast<int>(filters.images)},
+              {.rows = {filters.rows.input},
+               .columns = {filters.columns.input},
+               .bytes = filters.groups() * filters.pixels() * format.w_bytes});
 }
 
 }  // namespace anymul::gpu

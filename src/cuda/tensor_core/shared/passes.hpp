@@ -28,6 +28,9 @@ struct Packing {
 /// Encodes the part of x that `piece` reads, as `images`.
 void pack_x(const Packing& packing, const Piece& piece, const PackedImages& images);
 
+/// Encodes w as images of one filter each, if `packs_w_like_x`.
+void pack_w_like_x(const Packing& packing);
+
 /// Encodes all of w, as `packed_weights` describes it.
 void pack_w(const Packing& packing);
 

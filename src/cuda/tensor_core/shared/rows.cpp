@@ -1,6 +1,7 @@
 #include "cuda/tensor_core/shared/rows.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace anymul::gpu {
 namespace {
@@ -139,6 +140,25 @@ Box largest_box(const Geometry& geometry, const RowFormat& format, std::int64_t 
     *size = ceil_div(whole, ceil_div(whole, fits));
   }
   return box;
+}
+
+bool packs_w_like_x(const Geometry& geometry, const Scheme& scheme, const RowFormat& format) {
+  const std::int64_t term_bytes = geometry.channels * scheme.element_bytes;
+  const std::int64_t vectors =
+      geometry.groups() * geometry.filters * geometry.taps() * term_bytes / kVectorBytes;
+  return scheme.math == MathKind::int8 && !format.spans_window && term_bytes % kVectorBytes == 0 &&
+         format.w_bytes == scheme.w.terms * term_bytes && vectors < kMaxPixels;
+}
+
+bool has_code_vectors(const Geometry& geometry, const Scheme& scheme, const RowFormat& format,
+                      int alignment) {
+  const FilterStrides& w = geometry.w;
+  const bool has_aligned_rows = std::ranges::all_of(
+      std::array{w.group.along[0], w.group.along[1], w.group.along[2], w.filter},
+      [](std::int64_t stride) { return stride % kVectorBytes == 0; });
+  return scheme.looks_up() && !scheme.w.needs_decoding() && geometry.taps() == 1 &&
+         w.channel == 1 && has_aligned_rows && alignment >= kVectorBytes &&
+         geometry.channels % format.schedule.x_chunk_bytes == 0;
 }
 
 WeightRows packed_weights(const Geometry& geometry, const RowFormat& format) {

@@ -57,6 +57,12 @@ PackedImages packed_images(const Geometry& geometry, const RowFormat& format, co
 /// The largest box, or else one position, whose packed images take at most `bytes`.
 Box largest_box(const Geometry& geometry, const RowFormat& format, std::int64_t bytes);
 
+/// Whether a packed row of w has no gaps, and holds its terms as a packed position of x does.
+bool packs_w_like_x(const Geometry& geometry, const Scheme& scheme, const RowFormat& format);
+/// Whether w, to be met by look-ups, can be read as whole vectors of byte codes.
+bool has_code_vectors(const Geometry& geometry, const Scheme& scheme, const RowFormat& format,
+                      int alignment);
+
 WeightRows packed_weights(const Geometry& geometry, const RowFormat& format);
 
 /// Whether each position of a tensor of size `box` has dense channels, at a multiple of
