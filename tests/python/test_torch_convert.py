@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from torch_support import FLOAT, INTEGER, Function, mixed, noisy_table
 
 import anymul
-from anymul.torch import convert, report, set_multiplier
+from anymul.torch import _keeping, convert, report, set_multiplier
 
 
 def multipliers(model, x):
@@ -106,8 +106,8 @@ def fused_step(layer):
 )
 @torch.no_grad()
 def test_weights_are_prepared_once_until_they_change(multiplier, change, device, monkeypatch):
-    prepare, prepared = anymul.prepare, []
-    monkeypatch.setattr(anymul, "prepare", lambda *args: prepared.append(1) or prepare(*args))
+    encode, prepared = _keeping.encode, []
+    monkeypatch.setattr(_keeping, "encode", lambda *args: prepared.append(1) or encode(*args))
     x = torch.randn(3, 6, device=device)
     converted = convert(nn.Linear(6, 5).to(device), multiplier, calibration=x)
     before = converted(x)

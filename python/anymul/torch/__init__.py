@@ -2,6 +2,7 @@
 
 from anymul.torch._calibration import calibrate, correct_bias
 from anymul.torch._convert import convert, set_multiplier
+from anymul.torch._freezing import freeze
 from anymul.torch._quantization import exact_like
 from anymul.torch._report import Layer, Report, report
 
@@ -12,6 +13,7 @@ __all__ = [
     "convert",
     "correct_bias",
     "exact_like",
+    "freeze",
     "report",
     "set_multiplier",
 ]

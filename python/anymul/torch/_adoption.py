@@ -4,13 +4,14 @@ import copy
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from anymul.torch import _intercept
+from anymul.torch._assignment import ByLayer
 from anymul.torch._conversion import ATTRIBUTE, Conversion, converted_root
 from anymul.torch._folding import guard_folded
 from anymul.torch._frame import joined
@@ -140,7 +141,7 @@ def _welcome(conversion: Conversion, name: str, module: nn.Module) -> None:
 
 
 def _rename(conversion: Conversion, names: dict[nn.Module, str]) -> None:
-    """Lets ranges, corrections and multipliers follow their modules.
+    """Lets ranges, corrections, multipliers and formats follow their modules.
 
     A new module has no calibration, except that a layer which takes another's place has the same
     input, and so the same range.
@@ -166,9 +167,12 @@ def _rename(conversion: Conversion, names: dict[nn.Module, str]) -> None:
     }
     ran = [name for name, _ in conversion.latest.layers] if conversion.latest else []
     known = [*conversion.ranges, *ran, *(f.name for f in forwards if f.is_layer and not f.is_new)]
-    assignment = conversion.assignment
-    before = dict(moved({layer: assignment.of(layer) for layer in known}))
-    assignment.keep({name: was for name, was in before.items() if was is not assignment.of(name)})
+    assignments: list[ByLayer[Any]]
+    assignments = [conversion.assignment, conversion.x_formats, conversion.w_formats]
+    for each in assignments:
+        before = dict(moved({layer: each.of(layer) for layer in known}))
+        each.keep({name: was for name, was in before.items() if was is not each.of(name)})
+    conversion.frozen, conversion.resolved = dict(moved(conversion.frozen)), {}
     conversion.ranges = inherited | dict(moved(conversion.ranges))
     conversion.corrections = dict(moved(conversion.corrections))
     conversion.masked_by_hand = {

@@ -3,14 +3,15 @@
 import base64
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 import anymul
-from anymul.torch._quantization import Codes
+from anymul.torch._formats import format_of
+from anymul.torch._quantization import Codes, is_integer
 from anymul.torch._tracing import untraced
 
 # A range that holds nothing. The ops then take the operand's own, at each call.
@@ -47,32 +48,58 @@ def multiplier_of(key: str) -> anymul.Multiplier:
     return _unpacked(key) if key.startswith(_PACKED) else anymul.Multiplier(key)
 
 
-def _is_empty(limits: Sequence[float] | None) -> bool:
-    return limits is not None and limits[0] == 0 == limits[1]
-
-
-def _extremes(values: Tensor) -> Sequence[float]:
+def _extremes(values: Tensor) -> tuple[float, ...]:
     if values.numel() == 0:
         return MEASURED
-    return torch.stack(values.detach().nan_to_num(0, 0, 0).aminmax()).tolist()
+    return tuple(torch.stack(values.detach().nan_to_num(0, 0, 0).aminmax()).tolist())
 
 
-@dataclass(frozen=True)
-class Arithmetic:
+class Arithmetic(NamedTuple):
+    """Without formats, an integer multiplier has ranges. Among formats, a static one has."""
+
     key: str
-    x_range: Sequence[float] | None
-    w_range: Sequence[float] | None  # None for weights, which are quantised channel by channel
+    x_range: tuple[float, ...] | None
+    w_range: tuple[float, ...] | None  # None for weights, which have their present extremes
+    x_format: str | None = None
+    w_format: str | None = None
+
+    @staticmethod
+    def of(
+        key: str,
+        x_range: Sequence[float] | None,
+        w_range: Sequence[float] | None,
+        x_format: str | None = None,
+        w_format: str | None = None,
+    ) -> "Arithmetic":
+        """From an op's arguments."""
+        x, w = (None if limits is None else tuple(limits) for limits in (x_range, w_range))
+        return Arithmetic(key, x, w, x_format, w_format)
 
     def measured(self, x: Tensor, w: Tensor) -> "Arithmetic":
         """With the operand's own extremes for each range that is `MEASURED`."""
-        measures_x, measures_w = _is_empty(self.x_range), _is_empty(self.w_range)
-        if not (measures_x or measures_w):
+        if self.x_range != MEASURED != self.w_range:
             return self
-        return Arithmetic(
-            self.key,
-            _extremes(x) if measures_x else self.x_range,
-            _extremes(w) if measures_w else self.w_range,
+        return self._replace(
+            x_range=_extremes(x) if self.x_range == MEASURED else self.x_range,
+            w_range=_extremes(w) if self.w_range == MEASURED else self.w_range,
         )
+
+    @property
+    def has_formats(self) -> bool:
+        return self.x_format is not None or self.w_format is not None
+
+    def clip(self, operand: int, grad: Tensor, values: Tensor) -> Tensor:
+        """`grad`, with zeros where a range clipped the values of x (0) or w (1)."""
+        limits, text = (self.w_range, self.w_format) if operand else (self.x_range, self.x_format)
+        if limits is None or not (text or is_integer(self.multiplier)):
+            return grad
+        if text is not None:
+            to = format_of(text).fixed(limits)
+        else:
+            to = self.w_codes.per_tensor(limits) if operand else self.x_quantization
+        least = (to.min - to.zero_point - 0.5) * to.scale
+        most = (to.max - to.zero_point + 0.5) * to.scale
+        return grad * (values.clamp(least, most) == values)
 
     @property
     def multiplier(self) -> anymul.Multiplier:

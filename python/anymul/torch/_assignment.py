@@ -1,15 +1,19 @@
-"""Which multiplier each layer gets."""
+"""Which multiplier and formats each layer gets."""
 
 import fnmatch
 import re
-from collections.abc import Collection, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import anymul
 from anymul.torch._arithmetic import key_of
+from anymul.torch._formats import Format, format_of
 from anymul.torch._quantization import is_integer
 
 Multipliers: TypeAlias = anymul.MultiplierLike | Mapping[str, anymul.MultiplierLike]
+Formats: TypeAlias = str | Mapping[str, str | None] | None
+
+Value = TypeVar("Value")
 
 _WILDCARD = re.compile(r"[*?]|\[[^]]*]")
 
@@ -37,27 +41,76 @@ def matches_any(pattern: str, names: Collection[str]) -> bool:
     return pattern in names or any(map(_regex(pattern).match, names))
 
 
-class Assignment:
+class ByLayer(Generic[Value]):
     """A layer's own name wins, then the pattern with the most literal characters, then the last."""
 
-    def __init__(self, multipliers: Multipliers) -> None:
-        mapping = multipliers if isinstance(multipliers, Mapping) else {"*": multipliers}
+    def __init__(self, given: Any, parse: Callable[[Any], Value], unmatched: Value) -> None:
+        mapping = given if isinstance(given, Mapping) else {"*": given}
         for pattern in mapping:
             if not isinstance(pattern, str):
                 raise TypeError(f"a layer pattern must be a string, not {type(pattern).__name__}")
-        self.choices = {pattern: Choice(multiplier) for pattern, multiplier in mapping.items()}
+        self.choices = {pattern: parse(value) for pattern, value in mapping.items()}
         ranked = sorted(self.choices, key=lambda pattern: len(_WILDCARD.sub("", pattern)))
         self._rules = tuple((_regex(pattern), self.choices[pattern]) for pattern in ranked[::-1])
-        self._unmatched = Choice("exact")
+        self._unmatched = unmatched
 
-    def keep(self, layers: Mapping[str, Choice]) -> None:
-        """Gives `layers`, which have moved, the multipliers that they had."""
+    def keep(self, layers: Mapping[str, Value]) -> None:
+        """Gives `layers`, which have moved, what they had."""
         self.choices = self.choices | dict(layers)
 
-    def of(self, layer: str) -> Choice:
+    def of(self, layer: str) -> Value:
         if layer in self.choices:
             return self.choices[layer]
         for regex, choice in self._rules:
             if regex.match(layer):
                 return choice
         return self._unmatched
+
+
+class Assignment(ByLayer[Choice]):
+    def __init__(self, multipliers: Multipliers) -> None:
+        super().__init__(multipliers, Choice, Choice("exact"))
+
+
+def _optional_format(text: object) -> Format | None:
+    if text is not None and not isinstance(text, str):
+        raise TypeError(f"a format is a string or None, not {type(text).__name__}")
+    return None if text is None else format_of(text)
+
+
+class FormatAssignment(ByLayer[Format | None]):
+    def __init__(self, formats: Formats) -> None:
+        super().__init__({} if formats is None else formats, _optional_format, None)
+
+
+class Datapath(NamedTuple):
+    """What one layer gets."""
+
+    choice: Choice
+    x: Format | None
+    w: Format | None
+
+    @property
+    def has_formats(self) -> bool:
+        return self.x is not None or self.w is not None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.choice.is_exact and not self.has_formats
+
+    @property
+    def calibrates(self) -> tuple[bool, bool]:
+        """Whether x, and a w that is no weights, take their ranges from calibration."""
+        if not self.has_formats:
+            return self.choice.is_integer, self.choice.is_integer
+        return self.x is not None and self.x.is_static, self.w is not None and self.w.is_static
+
+    @property
+    def format_names(self) -> tuple[str | None, str | None]:
+        return None if self.x is None else self.x.name, None if self.w is None else self.w.name
+
+    @property
+    def key(self) -> str:
+        """What a bias correction was measured for."""
+        x, w = self.format_names
+        return f"{self.choice.key};{x};{w}" if self.has_formats else self.choice.key

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from anymul.torch._attending import attend
 from anymul.torch._frame import Frame
-from anymul.torch._masking import attend
 
 
 def _additive(mask: Tensor) -> Tensor:
@@ -29,12 +29,17 @@ def scaled_dot_product(
 ) -> Tensor:
     if attn_mask is not None and hasattr(attn_mask, "_materialize"):
         attn_mask = attn_mask._materialize(query.device)  # a CausalBias, whose data mean nothing
-    if enable_gqa:
-        key = key.repeat_interleave(query.size(-3) // key.size(-3), -3)
-        value = value.repeat_interleave(query.size(-3) // value.size(-3), -3)
     scale = query.size(-1) ** -0.5 if scale is None else scale
     return attend(
-        frame, query, key, value, attn_mask, is_causal=is_causal, scale=scale, dropout=dropout_p
+        frame,
+        query,
+        key,
+        value,
+        attn_mask,
+        is_causal=is_causal,
+        scale=scale,
+        dropout=dropout_p,
+        is_grouped=enable_gqa,
     )[0]
 
 
@@ -104,12 +109,20 @@ def multi_head(
 
     dropout = dropout_p if training else 0.0
     mixed, probabilities = attend(
-        frame, q, k, v, mask, is_causal=False, scale=q.size(-1) ** -0.5, dropout=dropout
+        frame,
+        q,
+        k,
+        v,
+        mask,
+        is_causal=False,
+        scale=q.size(-1) ** -0.5,
+        dropout=dropout,
+        needs_probabilities=need_weights,
     )
     mixed = mixed.permute(2, 0, 1, 3).flatten(2)
     out = frame.linear("out_proj", mixed, out_proj_weight, out_proj_bias)
-    if need_weights and average_attn_weights:
+    if probabilities is None or not need_weights:
+        return out if is_batched else out.squeeze(1), None
+    if average_attn_weights:
         probabilities = probabilities.mean(1)
-    if not is_batched:
-        out, probabilities = out.squeeze(1), probabilities.squeeze(0)
-    return out, probabilities if need_weights else None
+    return (out, probabilities) if is_batched else (out.squeeze(1), probabilities.squeeze(0))

@@ -58,7 +58,7 @@ class _Spread:
 
 
 def calibrate(model: Callee, batches: Batches, *, percentile: float | None = None) -> None:
-    """Measures the range of each activation in exact arithmetic, for any integer multiplier.
+    """Measures the range of each activation in exact arithmetic, for fixed scales.
 
     A range runs from the least value to the greatest. With `percentile`, such as 99.99, the rest
     of the values is clipped at either end. Earlier ranges and bias corrections are dropped. Given
@@ -99,14 +99,15 @@ def calibrate(model: Callee, batches: Batches, *, percentile: float | None = Non
         learned = (x.is_learned, w is not None and w.is_learned)
         conversion.ranges[layer] = Ranges(x.limits(), None if w is None else w.limits(), learned)
         conversion.corrections.pop(layer, None)
+    conversion.resolved = {}
     warn_of_calibration(conversion)
 
 
 def correct_bias(model: Callee, batches: Batches) -> None:
     """Cancels the mean error that its multiplier makes in each output channel of each layer.
 
-    A correction applies only while the layer has the multiplier for which it was measured. Given
-    a method of the model, this changes only the layers that it reaches.
+    A correction applies only while the layer has the multiplier and formats that it had then.
+    Given a method of the model, this changes only the layers that it reaches.
     """
     subject = Subject(model)
     conversion = subject.conversion
@@ -121,7 +122,7 @@ def correct_bias(model: Callee, batches: Batches) -> None:
 
     def measure(call: Multiplication) -> Tensor:
         exact = call.exact()
-        is_approximate = not conversion.assignment.of(call.name).is_exact
+        is_approximate = not conversion.datapath(call.name).is_exact
         if is_approximate and exact.numel() and has_own_weights(call):
             errors = exact.float() - conversion.uncorrected(call, call.bias).float()
             errors = errors.movedim(call.product.out_channel_axis, -1).flatten(0, -2)
@@ -132,6 +133,6 @@ def correct_bias(model: Callee, batches: Batches) -> None:
     for batch in each_batch(batches):
         subject.watch(batch, measure)
     conversion.corrections = ({} if subject.is_whole else conversion.corrections) | {
-        layer: Correction(conversion.assignment.of(layer).key, (total / counts[layer]).float())
+        layer: Correction(conversion.datapath(layer).key, (total / counts[layer]).float())
         for layer, total in totals.items()
     }

@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from anymul.torch import _eager
 from anymul.torch._arithmetic import MEASURED, Arithmetic, portable_key
-from anymul.torch._assignment import Assignment, Choice
+from anymul.torch._assignment import Assignment, Datapath, FormatAssignment
+from anymul.torch._frozen import Frozen
 from anymul.torch._products import Product
-from anymul.torch._tracing import warn
+from anymul.torch._tracing import is_eager, warn
+from anymul.torch._weights import Encoding, encoding_of
 
 ATTRIBUTE = "_anymul_conversion"
 
@@ -27,7 +30,7 @@ class Ranges(NamedTuple):
 
 
 class Correction(NamedTuple):
-    key: str  # of the multiplier whose error it cancels
+    key: str  # of the multiplier and formats whose error it cancels
     offsets: Tensor  # one per output channel
 
 
@@ -88,6 +91,8 @@ class Conversion:
 
     def __init__(self, gradient: str) -> None:
         self.assignment = Assignment("exact")
+        self.x_formats, self.w_formats = FormatAssignment(None), FormatAssignment(None)
+        self.frozen: dict[str, Encoding] = {}  # the layers whose floats are gone
         self.gradient = gradient
         self.ranges: dict[str, Ranges] = {}
         self.corrections: dict[str, Correction] = {}
@@ -96,6 +101,8 @@ class Conversion:
         self.module_names: set[str] = set()  # also of those that have left
         self.latest: Tally | None = None
 
+        # Follows from the assignments and ranges, so whoever changes those must clear it.
+        self.resolved: dict[str, Arithmetic | None] = {}
         self.first_weights: dict[str, tuple[int, int]] = {}  # a parameter's id, and an offset
         self.watch_lock = threading.RLock()
         self.watch: Watch | None = None
@@ -105,51 +112,92 @@ class Conversion:
         self.layout: list[tuple[weakref.ref[nn.Module], list[int]]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        local = ("first_weights", "watch_lock", "watch", "root", "originals", "layout")
+        local = ("resolved", "first_weights", "watch_lock", "watch", "root", "originals", "layout")
         return {name: value for name, value in vars(self).items() if name not in local}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(Conversion(state["gradient"])) | state)
 
+    def datapath(self, layer: str) -> Datapath:
+        return Datapath(
+            self.assignment.of(layer), self.x_formats.of(layer), self.w_formats.of(layer)
+        )
+
+    def has_formats(self, layer: str, x: Tensor) -> bool:
+        how = self.arithmetic(layer, x)
+        return how is not None and how.has_formats
+
+    def codes_of(self, layer: str) -> Encoding | None:
+        return codes_of(self.datapath(layer))
+
     def multiply(self, call: Multiplication) -> Tensor:
-        offsets = self._offsets(call)
+        offsets = self._offsets(call) if self.corrections else None
         if offsets is None:
             return self.uncorrected(call, call.bias)
         return self.uncorrected(call, offsets if call.bias is None else call.bias + offsets)
 
+    def stand_in(self, call: Multiplication) -> Tensor:
+        """For a call that is only counted: the exact product, where its floats are left."""
+        return self.multiply(call) if type(call.w) is Frozen else call.exact()
+
     def uncorrected(self, call: Multiplication, bias: Tensor | None) -> Tensor:
-        choice = self.assignment.of(call.name)
-        if choice.is_exact:
+        name, _, product, x, w, _, _, keep = call
+        how = self.arithmetic(name, x)
+        if how is None:
             return call.exact()
-        key = portable_key(choice.key) if torch.compiler.is_exporting() else choice.key
-        limits = self._limits(call, choice) if choice.is_integer else (None, None)
-        x = call.x.to(_computing_dtype(call))
-        return call.product.approximate(
-            x, call.w, bias, Arithmetic(key, *limits), self.gradient, call.keep_weights
-        )
+        if (dtype := computing_dtype(name, x, w)) != x.dtype:
+            x = x.to(dtype)
+        if type(w) is not Frozen and not (product.is_plain and is_eager(x, w)):
+            return product.approximate(x, w, bias, how, self.gradient, keep)
+        try:
+            return _eager.multiply(product, x, w, bias, how, self.gradient, keep)
+        except ValueError as error:
+            raise named(error, name) from None
+
+    def arithmetic(self, layer: str, x: Tensor) -> Arithmetic | None:
+        """None for a layer that PyTorch computes."""
+        is_compiling = torch.compiler.is_compiling()
+        if not is_compiling and layer in self.resolved:
+            return self.resolved[layer]
+        datapath, how = self.datapath(layer), None
+        if not datapath.is_exact:
+            choice, (x_format, w_format) = datapath.choice, datapath.format_names
+            key = portable_key(choice.key) if torch.compiler.is_exporting() else choice.key
+            x_range, w_range = self._limits(layer, datapath, x)
+            if datapath.w is not None and w_range is None:
+                w_format = datapath.w.dynamic_name
+            how = Arithmetic(key, x_range, w_range, x_format, w_format)
+        if not is_compiling and not (layer in self.ranges and any(self.ranges[layer].learned)):
+            self.resolved[layer] = how
+        return how
 
     def _limits(
-        self, call: Multiplication, choice: Choice
-    ) -> tuple[tuple[float, float], tuple[float, float] | None]:
-        if call.name not in self.ranges:
+        self, layer: str, datapath: Datapath, operand: Tensor
+    ) -> tuple[tuple[float, float] | None, tuple[float, float] | None]:
+        of_x, of_w = datapath.calibrates
+        if not (of_x or of_w):
+            return None, None
+        if layer not in self.ranges:
+            needy = "a static format" if datapath.has_formats else datapath.choice.name
             raise ValueError(
-                f"layer {call.name!r} did not run during calibration, which {choice.name} "
+                f"layer {layer!r} did not run during calibration, which {needy} "
                 'needs: calibrate on inputs that reach it, or map it to "exact"'
             )
-        x, w, (x_is_learned, w_is_learned) = self.ranges[call.name]
-        if (x_is_learned or w_is_learned) and _is_capturing(call.x):
+        x, w, (x_is_learned, w_is_learned) = self.ranges[layer]
+        if (x_is_learned or w_is_learned) and _is_capturing(operand):
             warn(
-                f"an operand of {call.name!r} is computed from weights, but a CUDA graph keeps its "
+                f"an operand of {layer!r} is computed from weights, but a CUDA graph keeps its "
                 "calibrated range: calibrate and capture again when they change"
             )
-            return x, w
-        return MEASURED if x_is_learned else x, MEASURED if w_is_learned else w
+        else:
+            x, w = MEASURED if x_is_learned else x, MEASURED if w_is_learned else w
+        return x if of_x else None, w if of_w else None
 
     def _offsets(self, call: Multiplication) -> Tensor | None:
         if call.name not in self.corrections:
             return None
         key, offsets = self.corrections[call.name]
-        if key != self.assignment.of(call.name).key:
+        if key != self.datapath(call.name).key:
             return None
         if offsets.device != call.x.device:
             offsets = offsets.to(call.x.device)
@@ -164,16 +212,29 @@ def _is_capturing(tensor: Tensor) -> bool:
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
-def _computing_dtype(call: Multiplication) -> torch.dtype:
+def codes_of(datapath: Datapath) -> Encoding | None:
+    """The encoding of a layer's weights, unless they stay floats."""
+    if datapath.w is not None:
+        return datapath.w.dynamic_name
+    encoding = encoding_of(Arithmetic(datapath.choice.key, None, None), torch.float32)
+    return None if isinstance(encoding, torch.dtype) else encoding
+
+
+def named(error: Exception, *layers: str) -> ValueError:
+    return ValueError(f"layer {' or '.join(map(repr, layers))}: {error}")
+
+
+def computing_dtype(layer: str, x: Tensor, w: Tensor) -> torch.dtype:
     """The type in which PyTorch would have multiplied."""
-    if call.x.dtype == torch.float64:
-        raise TypeError(f"layer {call.name!r} is in float64; expected float32, float16 or bfloat16")
-    device = call.x.device.type
-    if device != "meta" and torch.is_autocast_enabled(device):
+    dtype = x.dtype
+    if dtype == torch.float64:
+        raise TypeError(f"layer {layer!r} is in float64; expected float32, float16 or bfloat16")
+    device = "cuda" if x.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device) and not x.is_meta:
         return torch.get_autocast_dtype(device)
-    if call.x.dtype != call.w.dtype:
-        raise TypeError(f"layer {call.name!r} multiplies {call.x.dtype} by {call.w.dtype}")
-    return call.x.dtype
+    if dtype != w.dtype:
+        raise TypeError(f"layer {layer!r} multiplies {dtype} by {w.dtype}")
+    return dtype
 
 
 def converted_root(model: nn.Module) -> nn.Module:

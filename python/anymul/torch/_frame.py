@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from anymul.torch._conversion import Conversion, Multiplication, Observer, Position, Tally
+from anymul.torch._frozen import Frozen
 from anymul.torch._products import MatrixProduct, Product
 from anymul.torch._tracing import warn
 
@@ -18,6 +19,8 @@ GENERAL = ("matmul", "einsum")
 
 
 def is_parameter(tensor: Tensor) -> bool:
+    if type(tensor) in (nn.Parameter, Frozen) or type(tensor._base) is nn.Parameter:
+        return True  # without the slow metaclass
     return isinstance(tensor, nn.Parameter) or isinstance(tensor._base, nn.Parameter)
 
 
@@ -82,14 +85,13 @@ class Frame:
         has_weights: bool = True,
         name: str | None = None,
     ) -> Tensor:
-        name = name or self._next_name(label)
+        name = name or self.next_name(label)
         is_learning = self.training and w.requires_grad and torch.is_grad_enabled()
         keep = has_weights and not is_learning and is_parameter(w)
         call = Multiplication(name, label, product, x, w, bias, has_weights, keep)
         out = self.conversion.multiply(call) if self.observer is None else self.observer(call)
         if self.tally is not None:
-            before = self.tally.layers.get((name, label), 0)
-            self.tally.layers[name, label] = before + product.count(out, w)
+            self.count(name, label, product.count(out, w))
             if name != self.name and label != EXPERTS and is_parameter(w):
                 self._follow_weights(name, w)
         if not has_weights and label in GENERAL:
@@ -107,7 +109,7 @@ class Frame:
         if w.dim() == 1:
             return self.matmul(label, x, w.unsqueeze(1), bias, weights=weights).squeeze(-1)
         if label in GENERAL and w.size(-2) == 1 and self._computes_phases(x, w):
-            self._next_name(label)  # so that later products have one name for all shapes
+            self.next_name(label)  # so that later products have one name for all shapes
             out = MatrixProduct().exact(x, w, bias)
             self.count_elementwise("outer", out.numel())
             if self.tally is not None:
@@ -136,7 +138,12 @@ class Frame:
         for name, parameter in self._module._parameters.items():
             if parameter is _viewed(stack):
                 return joined(self.name, name)
-        return self._next_name(EXPERTS)
+        return self.next_name(EXPERTS)
+
+    def count(self, name: str, label: str, products: int | Tensor) -> None:
+        if self.tally is not None:
+            before = self.tally.layers.get((name, label))
+            self.tally.layers[name, label] = products if before is None else before + products
 
     def count_elementwise(self, operation: str, products: int) -> None:
         if self.tally is not None:
@@ -165,7 +172,7 @@ class Frame:
             return
         known, weights = self.conversion.first_weights, (id(_viewed(w)), int(w.storage_offset()))
         has_shifted = known.setdefault(name, weights) != weights and weights in known.values()
-        if has_shifted and self.conversion.assignment.of(name).is_integer:
+        if has_shifted and any(self.conversion.datapath(name).calibrates):
             warn(
                 f"{name!r} now has another layer's weights, and so the wrong range: make each "
                 "expert a module, or select it from one parameter with a tensor as the index"
@@ -177,7 +184,7 @@ class Frame:
             self.tally.written_out[name] = has_zeros | self.tally.written_out.get(name, False)
         self.has_scores, self.has_probabilities = not self.has_probabilities, False
 
-    def _next_name(self, label: str) -> str:
+    def next_name(self, label: str) -> str:
         if self._name_is_free:
             self._name_is_free = False
             return self.name

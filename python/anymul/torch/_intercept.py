@@ -13,6 +13,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C import (
+    _len_torch_function_stack,
+    _pop_torch_function_stack,
+    _push_on_torch_function_stack,
+)
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as every_module
 from torch.nn.parameter import is_lazy
 from torch.utils._pytree import tree_any
@@ -21,6 +27,7 @@ from anymul.torch import _adoption, _mode
 from anymul.torch._checkpointing import wrap_checkpointing
 from anymul.torch._conversion import Conversion, Tally
 from anymul.torch._frame import Frame, joined
+from anymul.torch._shortcuts import SHORTCUTS, WITHOUT_PRODUCTS
 
 
 def _release(attributes: dict[str, Any], _module: object) -> None:
@@ -109,6 +116,9 @@ class Forward(StandIn):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         module = self.module
+        may_be_plain = not is_dynamo_compiling() and len(args) == 1 and not kwargs
+        if may_be_plain and (result := self._shortcut(module, args[0])) is not None:
+            return result
         if self.is_folded and module.training and isinstance(module, nn.SyncBatchNorm):
             module.training = False  # in training it would not call batch_norm, which is skipped
             try:
@@ -118,6 +128,27 @@ class Forward(StandIn):
         if self.computes_weights and _mode.running() is None:
             return self._method(module)(*args, **kwargs)
         return self.enter(module, self._frame, self._method(module), args, kwargs)
+
+    def _shortcut(self, module: nn.Module, x: object) -> Any:
+        """Runs one of PyTorch's own modules outside the mode. None says that it has not."""
+        kind = type(module)
+        if kind not in SHORTCUTS and kind not in WITHOUT_PRODUCTS:
+            return None
+        if type(x) is not Tensor or self._original is not None or _len_torch_function_stack() != 1:
+            return None
+        mode = _pop_torch_function_stack()
+        try:
+            if type(mode) is not _mode.Interceptor or mode.frame.conversion is not self.conversion:
+                return None
+            if kind in WITHOUT_PRODUCTS:
+                return kind.forward(module, x)
+            frame = self._frame(module)
+            frame.tally = mode.frame.tally
+            if frame.exact_because is not None or mode.frame.observer is not None:
+                return None
+            return SHORTCUTS[kind](frame, module, x)
+        finally:
+            _push_on_torch_function_stack(mode)
 
     def _frame(self, module: nn.Module) -> Frame:
         frame = Frame(self.conversion, self.name, module, self.is_layer and self.name != "")
@@ -143,6 +174,8 @@ class Forward(StandIn):
                 outer.has_probabilities = outer.has_scores
             return mode.run(frame, function, args, kwargs)
         if torch.compiler.is_compiling():
+            if conversion.frozen:
+                raise RuntimeError("a frozen model cannot be compiled or exported")
             return _mode.run(make_frame(module), function, args, kwargs)
 
         if module._modules or conversion.layout is None:

@@ -1,4 +1,4 @@
-"""Attention in which a masked position makes no product.
+"""Attention without formats, as two products between which a masked position makes no product.
 
 Its probability is zero, but a circuit's T(0, w) need not be. So the kernels multiply everywhere,
 and what they added for masked positions is taken out again in integers, which leaves no trace.
@@ -16,24 +16,56 @@ from torch import Tensor
 from torch.nn import functional
 
 import anymul
-from anymul.torch import _ops
 from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._frame import Frame
 from anymul.torch._gradients import Backward
+from anymul.torch._launch import matmul_output
 from anymul.torch._products import MatrixProduct
 from anymul.torch._quantization import Codes
 
 # An additive term masks from here down. It is -10,000, the mildest in common use, in bf16.
-_MASKING_TERM = -9984.0
+MASKING_TERM = -9984.0
+# More scores than this are found for a block of queries at a time.
+MOST_SCORES = 1 << 27
 
 
-def attend(
+def query_blocks(q: Tensor, k: Tensor, is_causal: bool) -> list[tuple[slice, slice]]:
+    """Each block's queries, and the keys that they may see."""
+    queries, keys = q.size(-2), k.size(-2)
+    per_query = math.prod(q.shape[:-2]) * keys
+    if per_query * queries <= MOST_SCORES:
+        return [(slice(0, queries), slice(0, keys))]
+    step = max(MOST_SCORES // per_query, 1)
+    blocks = [slice(start, min(start + step, queries)) for start in range(0, queries, step)]
+    return [(rows, slice(0, min(rows.stop, keys) if is_causal else keys)) for rows in blocks]
+
+
+def rows_of_mask(
+    mask: Tensor | None, rows: slice, keys: slice, is_causal: bool, like: Tensor
+) -> Tensor | None:
+    """The mask of one block, which also hides later keys if `is_causal`."""
+    if mask is not None:
+        mask = mask[..., rows, :] if mask.dim() > 1 and mask.size(-2) != 1 else mask
+        mask = mask[..., keys]
+    if not is_causal:
+        return mask
+    past = like.new_ones((rows.stop - rows.start, keys.stop), dtype=torch.bool).tril(rows.start)
+    if mask is None:
+        return past
+    return torch.where(past, mask, False if mask.dtype == torch.bool else -math.inf)
+
+
+def causal_pairs(queries: int, keys: int) -> int:
+    side = min(queries, keys)
+    return side * (side + 1) // 2 + (queries - side) * keys
+
+
+def attend_in_steps(
     frame: Frame,
     q: Tensor,
     k: Tensor,
     v: Tensor,
     mask: Tensor | None,
-    *,
     is_causal: bool,
     scale: float,
     dropout: float,
@@ -45,15 +77,13 @@ def attend(
         return frame.matmul("pv", probabilities, v), probabilities
 
     is_triangle = mask is None
-    if mask is None or is_causal:
-        past = q.new_ones((q.size(-2), k.size(-2)), dtype=torch.bool).tril()
-        hiding = False if mask is None or mask.dtype == torch.bool else -math.inf
-        mask = past if mask is None else torch.where(past, mask, hiding)
+    mask = rows_of_mask(mask, slice(0, q.size(-2)), slice(0, k.size(-2)), is_causal, q)
+    assert mask is not None
     mask = mask.expand(*mask.shape[:-2], mask.size(-2) if mask.dim() > 1 else 1, k.size(-2))
-    hidden = ~mask if mask.dtype == torch.bool else mask <= _MASKING_TERM
+    hidden = ~mask if mask.dtype == torch.bool else mask <= MASKING_TERM
 
     scores = frame.multiply("qk", _Scores(hidden, is_triangle), q, k.mT, has_weights=False) * scale
-    probabilities = _softmax(scores, mask, hidden).to(v.dtype)
+    probabilities = softmax_of_seen(scores, mask, hidden).to(v.dtype)
     probabilities = functional.dropout(probabilities, dropout, dropout > 0)
     out = frame.multiply(
         "pv",
@@ -68,7 +98,7 @@ def attend(
     return out, probabilities
 
 
-def _softmax(scores: Tensor, mask: Tensor, hidden: Tensor) -> Tensor:
+def softmax_of_seen(scores: Tensor, mask: Tensor, hidden: Tensor) -> Tensor:
     """As in PyTorch's own kernels, a row of nothing but false or minus infinity gives zeros."""
     if mask.dtype != torch.bool:
         scores = scores.to(torch.promote_types(scores.dtype, torch.float32)) + mask
@@ -87,9 +117,7 @@ class _Masked(MatrixProduct):
         repeats = out.numel() * w.size(-2) // max(self.hidden.numel(), 1)
         if not self.is_triangle:
             return (~self.hidden).sum() * repeats
-        queries, keys = self.hidden.shape
-        side = min(queries, keys)
-        return (side * (side + 1) // 2 + (queries - side) * keys) * repeats
+        return causal_pairs(*self.hidden.shape) * repeats
 
 
 def _unless(hidden: Tensor, values: Tensor) -> Tensor:
@@ -103,6 +131,8 @@ class _Scores(_Masked):
 
 
 class _Mixture(_Masked):
+    is_plain = False
+
     def multiplied(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
         return _unless(self.hidden, x), _unless(self.hidden.all(-2).unsqueeze(-1), w)
 
@@ -135,12 +165,12 @@ def _masked_matmul(
     gradient: str,
 ) -> Tensor:
     """`x @ w` in integers, without the products of the `hidden` elements of x, which are zero."""
-    how = Arithmetic(multiplier, x_range, w_range).measured(x, w)
+    how = Arithmetic.of(multiplier, x_range, w_range).measured(x, w)
     for_x, for_w = how.x_quantization, how.w_quantization
     if for_w is None:
         raise ValueError("masked attention needs a range for its values: calibrate again")
     alpha = for_x.scale * for_w.scale
-    out, w = _ops.matmul_output(x, w), w.to(x.dtype)
+    out, w = matmul_output(x, w), w.to(x.dtype)
     options: dict[str, Any]
     options = {"multiplier": how.multiplier, "quantize_x": for_x, "quantize_w": for_w}
     if not zero_has_products(how.multiplier):
@@ -154,7 +184,7 @@ def _masked_matmul(
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, w, hidden, key, x_range, w_range, ctx.gradient = inputs
-    ctx.arithmetic = Arithmetic(key, x_range, w_range)
+    ctx.arithmetic = Arithmetic.of(key, x_range, w_range)
     ctx.save_for_backward(x, w, hidden)
 
 
@@ -164,5 +194,5 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return (*formula(grad, x, w, ctx.needs_input_grad), *[None] * 5)
 
 
-_masked_matmul.register_fake(_ops.matmul_output)
+_masked_matmul.register_fake(matmul_output)
 _masked_matmul.register_autograd(_backward, setup_context=_save)

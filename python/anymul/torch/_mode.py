@@ -1,12 +1,15 @@
 """The torch function mode under which a converted model runs. It knows the innermost module."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C import _get_function_stack_at, _len_torch_function_stack
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from anymul.torch import _experts
@@ -20,6 +23,14 @@ from anymul.torch._unconverted import ELEMENTWISE, SUMS, UNSUPPORTED, name_of, w
 _GROUPED = frozenset({"_grouped_mm", "transformers::grouped_mm_fallback"})
 _RAMPS = frozenset({"arange", "linspace", "logspace"})
 _ROTATIONS = frozenset({"cos", "sin", "polar"})
+
+_FOLLOWED = _GROUPED | _RAMPS | _ROTATIONS | {"softmax", "__getitem__", "tag_activation_checkpoint"}
+
+
+@lru_cache(maxsize=4096)
+def _is_of_interest(func: Callable[..., Any]) -> bool:
+    operation = name_of(func)
+    return func in CONVERTED or operation in _FOLLOWED | ELEMENTWISE or bool(why_exact(operation))
 
 
 class Interceptor(TorchFunctionMode):
@@ -35,6 +46,8 @@ class Interceptor(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if not is_dynamo_compiling() and not _is_of_interest(func):
+            return func(*args, **kwargs)
         frame, operation = self.frame, name_of(func)
         restated = _experts.grouped if operation in _GROUPED else CONVERTED.get(func)
         if restated and frame.exact_because is None and _is_convertible(operation, args, kwargs):
@@ -91,14 +104,14 @@ def _is_convertible(operation: str, args: Sequence[Any], kwargs: dict[str, Any])
 
 
 def _selects_experts(stack: Tensor, index: object) -> bool:
-    if not (isinstance(stack, nn.Parameter) and isinstance(index, Tensor)):
+    if not (isinstance(index, Tensor) and isinstance(stack, nn.Parameter)):
         return False
     return stack.dim() == 3 and index.dim() <= 1 and index.dtype in (torch.int32, torch.int64)
 
 
 def _warn_of_phases(frame: Frame) -> None:
     name = frame.outer_product
-    if name and frame.tally is not None and not frame.conversion.assignment.of(name).is_exact:
+    if name and frame.tally is not None and not frame.conversion.datapath(name).is_exact:
         warn(f'{name!r} takes a multiplier, but seems to be phases: map it to "exact"')
 
 
@@ -176,7 +189,8 @@ class _Kernels(KernelMode):
 
 def running() -> Interceptor | None:
     """The mode of the converted model that this thread is in."""
-    for mode in _get_current_function_mode_stack():
+    for index in range(_len_torch_function_stack()):
+        mode = _get_function_stack_at(index)
         if isinstance(mode, Interceptor):
             return mode
     return None

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from anymul.torch import _ops
 from anymul.torch._arithmetic import Arithmetic
+from anymul.torch._launch import Window
 
 STRAIGHT_THROUGH = "straight_through"
 
@@ -21,6 +22,8 @@ STRAIGHT_THROUGH = "straight_through"
 class MatrixProduct:
     w_channel_axis: ClassVar[int] = -1
     out_channel_axis: ClassVar[int] = -1
+    window: ClassVar[None] = None
+    is_plain: ClassVar[bool] = True  # `approximate` is the custom op and no more
 
     def count(self, out: Tensor, w: Tensor) -> int | Tensor:
         """The products that were made. A count that depends on data stays on its device."""
@@ -36,7 +39,7 @@ class MatrixProduct:
     def approximate(
         self, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, gradient: str, keep: bool
     ) -> Tensor:
-        out: Tensor = _ops.matmul(x, w, bias, how.key, how.x_range, how.w_range, gradient, keep)
+        out: Tensor = _ops.matmul(x, w, bias, *how[:3], gradient, keep, *how[3:])
         return out
 
     def x_adjoint(self, grad: Tensor, x: Tensor, w: Tensor, key: str | None = None) -> Tensor:
@@ -60,6 +63,11 @@ class Convolution:
 
     w_channel_axis: ClassVar[int] = 0
     out_channel_axis: ClassVar[int] = 1
+    is_plain: ClassVar[bool] = True
+
+    @property
+    def window(self) -> Window:
+        return self.stride, self.padding, self.dilation, self.groups
 
     @property
     def is_symmetric(self) -> bool:
@@ -76,7 +84,8 @@ class Convolution:
         return Convolution(self.stride, (0, 0, 0, 0), self.dilation, self.groups)
 
     def count(self, out: Tensor, w: Tensor) -> int:
-        return out.numel() * w.size(1) * w.size(2) * w.size(3)
+        _, channels, rows, columns = w.shape
+        return out.numel() * channels * rows * columns
 
     def multiplied(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
         return x, w
@@ -89,10 +98,7 @@ class Convolution:
     def approximate(
         self, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, gradient: str, keep: bool
     ) -> Tensor:
-        window = (self.stride, self.padding, self.dilation, self.groups)
-        out: Tensor = _ops.conv2d(
-            x, w, bias, *window, how.key, how.x_range, how.w_range, gradient, keep
-        )
+        out: Tensor = _ops.conv2d(x, w, bias, *self.window, *how[:3], gradient, keep, *how[3:])
         return out
 
     def x_adjoint(self, grad: Tensor, x: Tensor, w: Tensor, key: str | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +16,7 @@ def is_integer(multiplier: anymul.Multiplier) -> bool:
     return multiplier.format not in ("native", "float")
 
 
-@dataclass(frozen=True)
-class Codes:
+class Codes(NamedTuple):
     """The codes that one operand uses. Unsigned ones have a zero point; the rest are symmetric."""
 
     low: int
@@ -28,6 +28,15 @@ class Codes:
             return Codes(0, 2**bits - 1)
         high = 2 ** (bits - 1 if operand_format == "signed" else bits) - 1
         return Codes(-high, high)
+
+    def __str__(self) -> str:
+        return f"{self.low}_to_{self.high}"
+
+    @property
+    def format(self) -> str | None:
+        """The format that has these codes, if they fit a byte."""
+        bits = self.high.bit_length() + (self.low < 0)
+        return f"{'int' if self.low else 'uint'}{bits}" if 2 <= bits <= 8 else None
 
     @property
     def dtype(self) -> torch.dtype:

@@ -17,6 +17,8 @@ class Layer:
     operation: str
     multiplier: str
     products: int
+    x_format: str | None = None
+    w_format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,21 @@ class Report:
 
     @property
     def exact(self) -> tuple[str, ...]:
-        """Where a sum of products stayed exact, by choice or for want of support."""
-        chosen = [layer.name for layer in self.layers if layer.multiplier == "exact"]
+        """Where a sum of products kept its floats and stayed exact, by choice or unsupported."""
+        plain = [layer for layer in self.layers if not (layer.x_format or layer.w_format)]
+        chosen = [layer.name for layer in plain if layer.multiplier == "exact"]
         forced = [joined(*place) for place in self.unconverted]
         return (*chosen, *forced)
 
     def __str__(self) -> str:
         total = sum(layer.products for layer in self.layers)
-        rows = [("layer", "operation", "multiplier", "products")]
-        rows += [(x.name, x.operation, x.multiplier, f"{x.products:,}") for x in self.layers]
-        rows += [("total", "", "", f"{total:,}")]
+        rows = [["layer", "operation", "multiplier", "x format", "w format", "products"]]
+        for x in self.layers:
+            formats = x.x_format or "", x.w_format or ""
+            rows.append([x.name, x.operation, x.multiplier, *formats, f"{x.products:,}"])
+        rows.append(["total", "", "", "", "", f"{total:,}"])
+        if not any(layer.x_format or layer.w_format for layer in self.layers):
+            rows = [[*row[:3], row[-1]] for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])])
@@ -67,12 +74,18 @@ def report(model: Callee, batch: Any = None) -> Report:
     """Lists the multiplications that `model` makes on `batch`, or made in its latest eager call."""
     subject = Subject(model)
     conversion = subject.conversion
-    tally = conversion.latest if batch is None else subject.watch(batch, lambda call: call.exact())
+    tally = conversion.latest if batch is None else subject.watch(batch, conversion.stand_in)
     if tally is None:
         raise ValueError("the model has not run yet: give report a batch")
     return Report(
         tuple(
-            Layer(name, operation, conversion.assignment.of(name).name, int(products))
+            Layer(
+                name,
+                operation,
+                conversion.assignment.of(name).name,
+                int(products),
+                *conversion.datapath(name).format_names,
+            )
             for (name, operation), products in tally.layers.items()
         ),
         tuple(place for place, products in tally.others.items() if products is None),

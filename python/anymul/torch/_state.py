@@ -4,7 +4,7 @@ anymul.version                                   1
 anymul.LAYER.range                               x's least and most value, then w's if any
 anymul.LAYER.learned                             whether x, and w, come from parameters, if one does
 anymul.LAYER.masked_by_hand                      true, where attention is written out with a mask
-anymul.LAYER.correction.MULTIPLIER_FINGERPRINT   one offset per output channel
+anymul.LAYER.correction.MULTIPLIER_AND_FORMATS   one offset per output channel
 """
 
 import math
@@ -77,4 +77,5 @@ def _load(model: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> N
         for layer, limits in ranges.items()
     }
     conversion.corrections, conversion.masked_by_hand = corrections, masked_by_hand
+    conversion.resolved = {}
     warn_of_calibration(conversion)

@@ -1,8 +1,12 @@
-"""What `torch.compile` cannot trace."""
+"""What `torch.compile` cannot trace, and whether anything is tracing."""
 
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,6 +18,22 @@ def untraced(function: Function) -> Function:
     """
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def is_eager(*tensors: Tensor) -> bool:
+    """Whether these are plain tensors, and no compiler, tracer or transform needs to see an op."""
+    if torch.compiler.is_compiling():
+        return False
+    for tensor in tensors:
+        kind = type(tensor)
+        if (kind is not Tensor and kind is not nn.Parameter) or tensor.is_meta or tensor.is_neg():
+            return False
+    return not (
+        get_eval_frame_callback()  # after a graph break, Dynamo may take up any function
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
 
 
 @untraced

@@ -21,7 +21,7 @@ def uncalibrated(conversion: Conversion) -> list[str]:
         name
         for name, (x, w, learned) in conversion.ranges.items()
         if ((x == MEASURED and not learned[0]) or (w == MEASURED and not learned[1]))
-        and conversion.assignment.of(name).is_integer
+        and any(conversion.datapath(name).calibrates)
     ]
 
 
