@@ -1,6 +1,7 @@
 """Times whole converted networks beside plain PyTorch, in one run.
 
     python bench/models.py --multiplier mul8u_GS2.bin trunc:frac=8,cut=4 --train resnet50
+    python bench/models.py --multiplier mul8u_GS2.bin --small
 
 Weights and images are random. Each figure is the median of whole steps in eager mode, with every
 layer included. The peers are:
@@ -13,6 +14,10 @@ layer included. The peers are:
 A peer gets the better of NCHW and NHWC, except that fp16 and tuned take NHWC, as their users do.
 Ratios are against the first peer. The converted network is in fp32, and what PyTorch computes for
 it, such as its backward pass, has that peer's TF32 and autotuning.
+
+--small times networks that wait for the host instead: ResNet-50 at batch 1, and inference and a
+training step of CIFAR's ResNet-20 at batch 128. The peer is the default one. Each multiplier runs
+with --format on both sides, and with calibrated ranges.
 """
 
 import argparse
@@ -22,10 +27,12 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise, product, starmap
 from typing import NamedTuple
 
 import timm
 import torch
+from profiles import print_profile
 from torch import Tensor, nn
 
 import anymul
@@ -180,6 +187,69 @@ def compare(name: str, arguments: argparse.Namespace, *, train: bool) -> None:
             show(f"anymul {multiplier.name}", run(converted, settings, layout))
 
 
+class CifarBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.norm1, self.norm2 = nn.BatchNorm2d(outputs), nn.BatchNorm2d(outputs)
+        self.relu = nn.ReLU(inplace=True)
+        self.skip: nn.Module = nn.Identity()
+        if stride > 1:
+            projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+            self.skip = nn.Sequential(projection, nn.BatchNorm2d(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.norm2(self.conv2(self.relu(self.norm1(self.conv1(x)))))
+        out: Tensor = self.relu(y + self.skip(x))
+        return out
+
+
+def resnet20() -> nn.Module:
+    widths = [16] * 4 + [32] * 3 + [64] * 3
+    stem = nn.Conv2d(3, 16, 3, 1, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU(inplace=True)
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)
+    return nn.Sequential(*stem, *starmap(CifarBlock, pairwise(widths)), *head)
+
+
+def compare_small(
+    name: str, original: nn.Module, images: Tensor, arguments: argparse.Namespace, *, train: bool
+) -> None:
+    device = torch.device(arguments.device)
+
+    def run(model: nn.Module, layout: str, *, profile: bool = False) -> Result:
+        model.to(device, memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
+        inputs = images.to(device, memory_format=LAYOUTS[layout])
+        step = step_of(model, inputs, train=train, half=False)
+        result = measure(step, device, 4 * arguments.trials)._replace(layout=layout)
+        if profile:
+            print_profile(step, device)
+        return result
+
+    print(f"{name}, batch {len(images)}, {'training step' if train else 'inference'}")
+    peer = min(run(original, layout) for layout in LAYOUTS)
+    print(f"  {'PyTorch default':50} {peer.layout} {1000 * peer.seconds:8.2f} ms", flush=True)
+    converted = anymul.torch.convert(original, "exact", calibration=images[:8])
+    settings = product(arguments.multiplier, [arguments.format, None], arguments.layout)
+    for multiplier, format, layout in settings:
+        anymul.torch.set_multiplier(converted, multiplier, x_format=format, w_format=format)
+        label = f"anymul {anymul.Multiplier(multiplier).name}, {format or 'calibrated'}"
+        seconds = run(converted, layout, profile=arguments.profile and bool(format)).seconds
+        speed = f"{peer.seconds / seconds:.2f} of its speed"
+        print(f"  {label:50} {layout} {1000 * seconds:8.2f} ms, {speed}", flush=True)
+
+
+def small_networks(arguments: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    with torch.device(arguments.device):
+        resnet50, photo = timm.create_model("resnet50"), torch.randn(1, 3, 224, 224)
+        cifar, thumbnails = resnet20(), torch.randn(min(arguments.batch, 128), 3, 32, 32)
+    compare_small("resnet50", resnet50, photo, arguments, train=False)
+    for train in (False, True):
+        compare_small("resnet20", cifar, thumbnails, arguments, train=train)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -195,6 +265,11 @@ def main() -> None:
         "--train", nargs="*", metavar="MODEL", help="also time a training step, of these or all"
     )
     parser.add_argument("--no-autotune", action="store_true", help="no peer is autotuned")
+    parser.add_argument("--small", action="store_true", help="networks that wait for the host")
+    parser.add_argument("--format", default="uint8", help="with --small")
+    parser.add_argument(
+        "--profile", action="store_true", help="with --small: top kernels and functions"
+    )
     arguments = parser.parse_args()
     trained = arguments.model if arguments.train == [] else arguments.train or []
     if unknown := set(trained) - set(arguments.model):
@@ -202,6 +277,9 @@ def main() -> None:
 
     hardware = "CPU" if arguments.device == "cpu" else torch.cuda.get_device_name(arguments.device)
     print(f"{hardware}, PyTorch {torch.__version__}")
+    if arguments.small:
+        small_networks(arguments)
+        return
     for name in arguments.model:
         compare(name, arguments, train=False)
         if name in trained:
