@@ -33,6 +33,16 @@ class Measurement:
 SBS_8, SBS_24, APPROX_TORCH, APPROX_TORCH_UNIFORM = 0.235, 0.186, 2.54, 2.04
 TRUNC = "-m trunc:frac=8,cut=4"
 RANDOM = "-m random --codes uniform"
+LMUL = "-m lmul:frac=4,carry"
+
+
+def formats(x: str, w: str) -> str:
+    return f"--x-format {x} --w-format {w}"
+
+
+# A language model's layer, on a prompt and on one token.
+PROMPT = "gemm:2048x4096x4096 --dtype bfloat16"
+TOKEN = "gemm:1x14336x4096 --dtype bfloat16"
 
 GPU = {
     "trunc8": Measurement("`trunc:frac=8,cut=4`", f"resnet {TRUNC}", 48, SBS_8),
@@ -55,6 +65,27 @@ GPU = {
     "random": Measurement("a random table", f"resnet {RANDOM}", 4, APPROX_TORCH_UNIFORM),
     "random12": Measurement("a random 12-bit table", "r28 -m random12"),
     "drum16": Measurement("`drum:bits=16,keep=6`", "r28 -m drum:bits=16,keep=6"),
+    "token": Measurement(
+        "1 x 4096 x 14336, `uint8` under `mul8u_GS2`, from codes alone",
+        f"{TOKEN} {formats('uint8', 'uint8')} -m TABLES/mul8u_GS2.bin --weights raw",
+        1,
+    ),
+    "e4m3": Measurement(
+        "2048 x 4096 x 4096, `e4m3`, exact", f"{PROMPT} {formats('e4m3', 'e4m3')}", 220
+    ),
+    "mxfp": Measurement(
+        "… `mxfp8` by `mxfp4`, `lmul:frac=4,carry`",
+        f"{PROMPT} {formats('mxfp8', 'mxfp4')} {LMUL}",
+        60,
+    ),
+    "nvfp4": Measurement(
+        "… `nvfp4`, `trunc:frac=2,cut=1`",
+        f"{PROMPT} {formats('nvfp4', 'nvfp4')} -m trunc:frac=2,cut=1",
+        60,
+    ),
+    "int4": Measurement(
+        "… `int8` by `int4:group=128`, exact", f"{PROMPT} {formats('int8', 'int4:group=128')}"
+    ),
 }
 CPU = {
     "cpu-trunc8": Measurement("`trunc:frac=8,cut=4`", f"resnet {TRUNC} --threads 1"),
@@ -66,6 +97,14 @@ CPU = {
     "cpu-random": Measurement("a random table", f"resnet {RANDOM} --threads 1", 2.5),
     "cpu-random12": Measurement("a random 12-bit table", "r28 -m random12 --threads 1"),
     "cpu-drum16": Measurement("`drum:bits=16,keep=6`", "r28 -m drum:bits=16,keep=6 --threads 1"),
+    "cpu-trunc2": Measurement(
+        "a 1024³ GEMM, `trunc:frac=2,cut=1`, 2 terms", "gemm:1024 -m trunc:frac=2,cut=1 --threads 1"
+    ),
+    "cpu-mxfp": Measurement(
+        "… `mxfp8` by `mxfp4`, `lmul:frac=4,carry`, 2 terms",
+        f"gemm:1024 {formats('mxfp8', 'mxfp4')} {LMUL} --threads 1",
+        beside="cpu-trunc2",
+    ),
 }
 KEPT = ("workload", "multiplier", "terms", "algorithm", "workspace_bytes", "products_per_second")
 KEPT_IF_KNOWN = ("product_limit", "gather_rate")
@@ -76,9 +115,9 @@ def measure(name: str, options: argparse.Namespace) -> None:
     words = [*measurement.arguments.split(), "-d", "cuda" if name in GPU else "cpu"]
     if name in CPU:
         words += ["--batch", str(options.cpu_batch)]
-    if TABLES in words and options.tables is None:
+    if TABLES in measurement.arguments and options.tables is None:
         raise SystemExit(f"{name} needs --tables")
-    arguments = [str(options.tables) if word == TABLES else word for word in words]
+    arguments = [word.replace(TABLES, str(options.tables)) for word in words]
     done = subprocess.run(
         [options.command, "bench", *arguments, "--trials", str(options.trials), "--json"],
         env=os.environ | measurement.environment,

@@ -1,6 +1,10 @@
 #include "tolerance.hpp"
 
+#include <algorithm>
 #include <cmath>
+
+#include "measure/sum_bound.hpp"
+#include "problem/details.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -52,6 +56,24 @@ Tolerance tolerance_for(std::int64_t depth, DType operands, DType out, Precision
     tolerance.absolute += 16 * unit;
   }
   return tolerance;
+}
+
+Tolerance tolerance_for(const Problem& problem, std::string_view algorithm, Device device) {
+  const Task& task = problem.details().task;
+  const Geometry& geometry = task.geometry;
+  const auto for_sums = [&](std::int64_t depth, DType operands, Precision precision) {
+    return tolerance_for(depth, operands, problem.output().dtype, precision,
+                         task.datapath.options.activation, algorithm,
+                         measure::extra_roundoffs(problem, algorithm, device));
+  };
+  if (!task.encodings)
+    return for_sums(geometry.depth(), problem.operands().x.dtype, task.precision());
+  if (!task.is_integer()) return for_sums(geometry.depth(), DType::f32, task.precision());
+  // The sum of a group of integers is exact, and only the groups add as floats.
+  const std::int64_t group = std::min(task.x_groups.channels, task.w_groups.channels);
+  const std::int64_t groups =
+      task.has(Feature::group_scales) ? geometry.taps() * ceil_div(geometry.channels, group) : 0;
+  return for_sums(groups, DType::f32, Precision::strict);
 }
 
 void Agreement::add(double result, double expected, bool admitted) {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "anymul/options.hpp"
+#include "anymul/problem.hpp"
 
 namespace anymul::cli {
 
@@ -26,6 +26,9 @@ struct Tolerance {
 Tolerance tolerance_for(std::int64_t depth, DType operands, DType out, Precision precision,
                         Activation activation, std::string_view algorithm,
                         double extra_roundoffs = 0);
+
+/// For what `algorithm` makes of `problem` on `device`.
+Tolerance tolerance_for(const Problem& problem, std::string_view algorithm, Device device);
 
 inline bool is_winograd(std::string_view algorithm) { return algorithm.starts_with("winograd"); }
 

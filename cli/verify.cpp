@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
 
 #include "anymul/error.hpp"
 #include "arithmetic/epilogue.hpp"
+#include "arithmetic/format.hpp"
 #include "measure/sum_bound.hpp"
+#include "problem/details.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -23,33 +24,53 @@ std::vector<double> values_of(const Tensor& tensor) {
   return values;
 }
 
-Tensor magnitudes_of(const Tensor& tensor) {
-  Tensor magnitudes(TensorSpec::dense(DType::f64, tensor.spec.shape));
+Tensor magnitudes_of(const Tensor& tensor, DType type) {
+  Tensor magnitudes(TensorSpec::dense(type, tensor.spec.shape));
   const std::vector<double> values = values_of(tensor);
-  std::transform(values.begin(), values.end(), static_cast<double*>(magnitudes.data),
-                 [](double value) { return std::abs(value); });
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    store_as(magnitudes.data, type, i, std::abs(values[i]));
+  }
   return magnitudes;
 }
 
 /// Tensor cores align a subnormal operand as if it were the least normal number of its type.
 void raise_subnormals(const Tensor& magnitudes, DType type) {
   const double least = type == DType::f16 ? 0x1p-14 : type == DType::f64 ? 0 : 0x1p-126;
-  for (double& value :
-       std::span(static_cast<double*>(magnitudes.data), magnitudes.spec.elements())) {
-    if (value != 0 && value < least) value = least;
+  const std::vector<double> values = values_of(magnitudes);
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    if (values[i] != 0 && values[i] < least)
+      store_as(magnitudes.data, magnitudes.spec.dtype, i, least);
   }
 }
 
+/// Turns codes into their values. Those in files have no scales.
+void decode(Tensor& operand, const std::optional<Format>& format) {
+  if (!format || is_float(operand.spec.dtype)) return;
+  const Tensor values(TensorSpec::dense(DType::f32, operand.spec.shape));
+  dequantize({operand}, *format, {-1}, values);
+  operand = values;
+}
+
 /// What the error bounds are relative to: the same operation on the magnitudes of all inputs.
-std::vector<double> sums_of_magnitudes(const Arrays& arrays, const Describe& describe,
+std::vector<double> sums_of_magnitudes(Arrays arrays, const Describe& describe,
                                        const Options& options, std::string_view algorithm) {
-  const Arrays magnitudes = arrays.map(magnitudes_of);
+  decode(arrays.operands.x, options.x_format);
+  decode(arrays.operands.w, options.w_format);
+  const DType type = options.x_format || options.w_format ? DType::f32 : DType::f64;
+  const Arrays magnitudes =
+      arrays.map([&](const Tensor& tensor) { return magnitudes_of(tensor, type); });
   if (measure::uses_tensor_cores(algorithm) &&
       options.multiplier.format() == OperandFormat::native) {
-    raise_subnormals(magnitudes.operands.x, arrays.operands.x.spec.dtype);
-    raise_subnormals(magnitudes.operands.w, arrays.operands.w.spec.dtype);
+    const auto stored = [](const Tensor& operand, const std::optional<Format>& format) {
+      return format ? format->details().element.storage_dtype() : operand.spec.dtype;
+    };
+    raise_subnormals(magnitudes.operands.x, stored(arrays.operands.x, options.x_format));
+    raise_subnormals(magnitudes.operands.w, stored(arrays.operands.w, options.w_format));
   }
-  const Options exact{.alpha = std::abs(options.alpha), .beta = std::abs(options.beta)};
+  const Options exact{.alpha = std::abs(options.alpha),
+                      .beta = std::abs(options.beta),
+                      .x_format = options.x_format,
+                      .w_format = options.w_format};
   return values_of(magnitudes.run(Plan(magnitudes.problem(describe, exact))));
 }
 
@@ -63,16 +84,11 @@ Agreement verify(const Arrays& arrays, const Describe& describe, const Options& 
       values_of(arrays.run(Plan(problem, {.algorithm = "reference"})));
   if (results.empty()) return {};
 
-  const DType operands = arrays.operands.x.spec.dtype;
-  const auto depth = static_cast<std::int64_t>(problem.products()) / std::ssize(results);
-  const Tolerance tolerance =
-      tolerance_for(depth, operands, result.spec.dtype, options.precision, options.activation,
-                    algorithm, measure::extra_roundoffs(problem, algorithm, device))
-          .doubled();
+  const Tolerance tolerance = tolerance_for(problem, algorithm, device).doubled();
 
   // Integer sums are exact, so only their epilogue may differ, by a few roundings of the result.
   std::vector<double> magnitudes(results.size());
-  if (is_float(operands)) {
+  if (!problem.details().task.is_integer()) {
     magnitudes = sums_of_magnitudes(arrays, describe, options, algorithm);
   } else {
     std::transform(expected.begin(), expected.end(), magnitudes.begin(),

@@ -6,6 +6,7 @@
 #ifdef ANYMUL_CUDA
 #include "measure/cuda/ceilings.hpp"
 #include "measure/cuda/probes.hpp"
+#include "problem/details.hpp"
 #endif
 
 namespace anymul::cli {
@@ -18,13 +19,20 @@ struct Work {
   int terms = 1;
 };
 
-std::optional<Work> work_of(const Variant& variant) {
+bool allows_tf32(Precision precision) {
+  return precision == Precision::tf32 || precision == Precision::fast;
+}
+
+std::optional<Work> work_of(const Result& result) {
   constexpr int kBf16Bits = 8;
+  const Variant& variant = *result.variant;
   const Multiplier& multiplier = variant.options.multiplier;
-  const Precision precision = variant.options.precision;
+  if (const auto& lifting = result.lifting) {
+    return Work{lifting->dtype, allows_tf32(lifting->precision), result.terms.value_or(1)};
+  }
   if (multiplier.format() == OperandFormat::native) {
-    return Work{is_float(variant.dtype) ? variant.dtype : DType::i8,
-                precision == Precision::tf32 || precision == Precision::fast};
+    const DType dtype = variant.problem(*result.workload).details().task.datapath.x.dtype;
+    return Work{is_float(dtype) ? dtype : DType::i8, allows_tf32(variant.options.precision)};
   }
   const int terms = multiplier.terms().value_or(0);
   if (terms == 0) return {};
@@ -43,7 +51,7 @@ double Ceilings::measure(const std::string& name, const std::function<double()>&
 
 Standing Ceilings::standing_of(const Result& result) {
   const Variant& variant = *result.variant;
-  const std::optional<Work> work = result.workload->multiplies() ? work_of(variant) : std::nullopt;
+  const std::optional<Work> work = result.workload->multiplies() ? work_of(result) : std::nullopt;
 
   Standing standing;
   const auto set_bandwidth = [&](const std::function<double()>& probe) {
@@ -79,7 +87,8 @@ Standing Ceilings::standing_of(const Result& result) {
              [&] { return cpu::arithmetic_ceiling(dtype); });
   }
   const Multiplier& multiplier = variant.options.multiplier;
-  if (multiplier.format() != OperandFormat::native && size_of(variant.dtype) == 1 &&
+  if (multiplier.format() != OperandFormat::native &&
+      (size_of(variant.dtype) == 1 || variant.has_formats()) &&
       !multiplier.model().byte_table().empty()) {
     standing.gather_rate = measure(
         "gather loop, one core", [&] { return cpu::gather_loop_rate(multiplier, variant.codes); });

@@ -66,6 +66,9 @@ nlohmann::ordered_json to_json(const Warps& warps) {
 void print_cycles(const Selection& selection, bool as_json) {
   const Device device = select_device(selection.device, 0);
   if (device.kind != Device::Kind::cuda) throw InvalidArgument("--cycles needs a GPU");
+  if (!selection.x_format.empty() || !selection.w_format.empty()) {
+    throw InvalidArgument("--cycles takes no formats");
+  }
   std::vector<std::string> words = selection.workload_words;
   if (words.empty()) words = {"gemm:512x512x4096"};
 

@@ -1,5 +1,6 @@
 #include "workloads/inputs.hpp"
 
+#include <cstring>
 #include <numeric>
 #include <random>
 
@@ -36,6 +37,21 @@ std::vector<Shape> sample_indices(const Shape& shape, int count) {
   return indices;
 }
 
+/// With the axes (image, group, channel, row, column).
+Tensor padded_by_groups(const Tensor& x, const Window& window) {
+  const Padding& pad = window.padding;
+  const Shape& shape = x.spec.shape;
+  const Shape sizes{shape[0], window.groups, shape[1] / window.groups,
+                    pad.top + shape[2] + pad.bottom, pad.left + shape[3] + pad.right};
+  Tensor padded(TensorSpec::dense(x.spec.dtype, sizes));
+  const auto size = static_cast<std::int64_t>(size_of(x.spec.dtype));
+  std::memset(padded.data, 0, padded.spec.elements() * size);
+  const Shape& strides = padded.spec.strides;
+  copy(x, {static_cast<std::byte*>(padded.data) + (pad.top * strides[3] + pad.left) * size,
+           {x.spec.dtype, shape, {strides[0], strides[2], strides[3], strides[4]}}});
+  return padded;
+}
+
 }  // namespace
 
 PlacedTensor::PlacedTensor(const TensorSpec& description, int offset_bytes)
@@ -69,6 +85,12 @@ double RandomOperand::at(std::initializer_list<std::int64_t> index) const {
   return pattern_[offset % pattern_.size()];
 }
 
+Tensor RandomOperand::on_host() const {
+  TensorSpec description = spec;
+  description.device = Device::cpu();
+  return measure::random_tensor(description, distribution_, static_cast<std::uint32_t>(role_));
+}
+
 bool RandomOperand::suits(const TensorSpec& description, const Variant& variant) const {
   return spec.dtype == description.dtype && spec.strides == description.strides &&
          distribution_ == distribution_of(variant, role_);
@@ -76,32 +98,54 @@ bool RandomOperand::suits(const TensorSpec& description, const Variant& variant)
 
 Inputs::Inputs(const Workload& workload, const Variant& variant)
     : workload_(&workload),
+      x_format_(variant.options.x_format),
+      w_format_(variant.options.w_format),
       x_(variant.specs(workload).x, variant, measure::Role::x),
       w_(variant.specs(workload).w, variant, measure::Role::w) {
+  if (w_format_) w_codes_.emplace(w_, *w_format_, workload.w_summed());
+  synchronize(variant.device);
   if (const auto bias = variant.specs(workload).bias)
     bias_.emplace(*bias, variant, measure::Role::w);
 }
 
 bool Inputs::suit(const Variant& variant) const {
   const OperandSpecs specs = variant.specs(*workload_);
-  return x_.suits(specs.x, variant) && w_.suits(specs.w, variant);
+  return x_.suits(specs.x, variant) && w_.suits(specs.w, variant) &&
+         x_format_ == variant.options.x_format && w_format_ == variant.options.w_format;
 }
 
 const std::vector<Summands>& Inputs::samples(const TensorSpec& out, int count) {
   if (samples_.empty()) {
+    const Formatted factors = formatted();
     for (const Shape& index : sample_indices(out.shape, count)) {
-      samples_.push_back(summands_at(out, index));
+      samples_.push_back(summands_at(factors, out, index));
     }
   }
   return samples_;
 }
 
-Summands Inputs::summands_at(const TensorSpec& out, const Shape& index) const {
+Inputs::Formatted Inputs::formatted() const {
+  Formatted factors;
+  if (x_format_ && workload_->operation == Operation::gemm) {
+    factors.x.emplace(x_.on_host(), *x_format_, Axes{1});
+  } else if (x_format_) {
+    factors.x.emplace(padded_by_groups(x_.on_host(), workload_->window), *x_format_,
+                      Axes{2, 1, 3, 4});
+  }
+  if (w_format_) factors.w.emplace(w_.on_host(), *w_format_, workload_->w_summed());
+  return factors;
+}
+
+Summands Inputs::summands_at(const Formatted& factors, const TensorSpec& out,
+                             const Shape& index) const {
   Summands summands{
       std::inner_product(index.begin(), index.end(), out.strides.begin(), std::int64_t{0})};
-  const auto add = [&](double x, double w) {
+  const auto add = [&](const Factor& x, const Factor& w) {
     summands.x.push_back(x);
     summands.w.push_back(w);
+  };
+  const auto w_at = [&](std::initializer_list<std::int64_t> at) {
+    return factors.w ? factors.w->at(at) : Factor{w_.at(at)};
   };
   if (bias_) summands.bias = bias_->at({index[1]});
   const Window& window = workload_->window;
@@ -109,22 +153,29 @@ Summands Inputs::summands_at(const TensorSpec& out, const Shape& index) const {
 
   switch (workload_->operation) {
     case Operation::project:
-      add(x_.at({index[0]}), kProjectA);
-      add(w_.at({index[0]}), kProjectB);
+      add({x_.at({index[0]})}, {kProjectA});
+      add({w_.at({index[0]})}, {kProjectB});
       break;
     case Operation::gemm:
-      for (std::int64_t k = 0; k < filters[0]; ++k) add(x_.at({index[0], k}), w_.at({k, index[1]}));
+      for (std::int64_t k = 0; k < filters[0]; ++k) {
+        add(factors.x ? factors.x->at({index[0], k}) : Factor{x_.at({index[0], k})},
+            w_at({k, index[1]}));
+      }
       break;
     case Operation::conv: {
-      const std::int64_t first_channel = index[1] / (filters[0] / window.groups) * filters[1];
-      const std::int64_t top = index[2] * window.stride[0] - window.padding.top;
-      const std::int64_t left = index[3] * window.stride[1] - window.padding.left;
+      const std::int64_t group = index[1] / (filters[0] / window.groups);
+      // Rows and columns count from the corner of the padding.
+      const auto x_at = [&](std::int64_t c, std::int64_t row, std::int64_t column) {
+        if (factors.x) return factors.x->at({index[0], group, c, row, column});
+        return Factor{x_.at({index[0], group * filters[1] + c, row - window.padding.top,
+                             column - window.padding.left})};
+      };
       for (std::int64_t c = 0; c < filters[1]; ++c) {
         for (std::int64_t r = 0; r < filters[2]; ++r) {
           for (std::int64_t s = 0; s < filters[3]; ++s) {
-            add(x_.at({index[0], first_channel + c, top + r * window.dilation[0],
-                       left + s * window.dilation[1]}),
-                w_.at({index[1], c, r, s}));
+            add(x_at(c, index[2] * window.stride[0] + r * window.dilation[0],
+                     index[3] * window.stride[1] + s * window.dilation[1]),
+                w_at({index[1], c, r, s}));
           }
         }
       }
@@ -140,9 +191,9 @@ Summands Inputs::summands_at(const TensorSpec& out, const Shape& index) const {
       const std::int64_t left = tile % across * kWinogradStep - pad.left;
       for (int r = 0; r < kWinogradSide; ++r) {
         for (int s = 0; s < kWinogradSide; ++s) {
-          add(x_.at({tile / across / down, index[2], top + r, left + s}),
-              kInputTransform[index[0] / kWinogradSide][r] *
-                  kInputTransform[index[0] % kWinogradSide][s]);
+          add({x_.at({tile / across / down, index[2], top + r, left + s})},
+              {kInputTransform[index[0] / kWinogradSide][r] *
+               kInputTransform[index[0] % kWinogradSide][s]});
         }
       }
       break;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "workloads/factors.hpp"
 #include "workloads/selection.hpp"
 
 namespace anymul::cli {
@@ -24,6 +25,7 @@ class RandomOperand : public PlacedTensor {
 
   /// The element at `index`, without asking the device. 0 outside the tensor.
   [[nodiscard]] double at(std::initializer_list<std::int64_t> index) const;
+  [[nodiscard]] Tensor on_host() const;
   [[nodiscard]] bool suits(const TensorSpec& description, const Variant& variant) const;
 
  private:
@@ -35,8 +37,8 @@ class RandomOperand : public PlacedTensor {
 /// The values whose products add up to the output element at `offset`.
 struct Summands {
   std::int64_t offset = 0;
-  std::vector<double> x;
-  std::vector<double> w;
+  std::vector<Factor> x;
+  std::vector<Factor> w;
   double bias = 0;
 };
 
@@ -48,17 +50,30 @@ class Inputs {
   [[nodiscard]] bool suit(const Variant& variant) const;
   [[nodiscard]] const RandomOperand& x() const { return x_; }
   [[nodiscard]] const RandomOperand& w() const { return w_; }
+  /// If w has a format.
+  [[nodiscard]] const std::optional<Quantized>& w_codes() const { return w_codes_; }
   [[nodiscard]] const std::optional<RandomOperand>& bias() const { return bias_; }
 
   /// For the corners of `out` and `count` random elements. The first call's answer is kept.
   const std::vector<Summands>& samples(const TensorSpec& out, int count);
 
  private:
-  [[nodiscard]] Summands summands_at(const TensorSpec& out, const Shape& index) const;
+  /// Of the operands that have a format. A convolution's x has its padding, and an axis of groups.
+  struct Formatted {
+    std::optional<Factors> x;
+    std::optional<Factors> w;
+  };
+
+  [[nodiscard]] Formatted formatted() const;
+  [[nodiscard]] Summands summands_at(const Formatted& factors, const TensorSpec& out,
+                                     const Shape& index) const;
 
   const Workload* workload_;
+  std::optional<Format> x_format_;
+  std::optional<Format> w_format_;
   RandomOperand x_;
   RandomOperand w_;
+  std::optional<Quantized> w_codes_;
   std::optional<RandomOperand> bias_;
   std::vector<Summands> samples_;
 };

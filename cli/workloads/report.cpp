@@ -11,8 +11,6 @@
 namespace anymul::cli {
 namespace {
 
-constexpr int kSettingsWidth = 22;
-
 /// Three significant digits or more, and never an exponent.
 std::string figure(double value) {
   const int decimals = value > 0 ? 2 - static_cast<int>(std::floor(std::log10(value))) : 0;
@@ -82,6 +80,9 @@ LiveTable::LiveTable(std::FILE* stream, const std::vector<Workload>& workloads,
   }
   for (const Variant& variant : variants) {
     multiplier_width_ = std::max(multiplier_width_, variant.options.multiplier.name().size());
+    for (const Workload& workload : workloads) {
+      settings_width_ = std::max(settings_width_, variant.settings(workload).size());
+    }
   }
   fmt::print(stream_, "{}{}\n\n", device_name(variants.front().device),
              on_gpu_ ? "" : fmt::format(", threads: {}", num_threads()));
@@ -94,7 +95,7 @@ LiveTable::LiveTable(std::FILE* stream, const std::vector<Workload>& workloads,
 std::string LiveTable::lead(const std::string& workload, const std::string& multiplier,
                             const std::string& settings) const {
   return fmt::format("{:<{}} {:<{}} {:<{}}", workload, workload_width_, multiplier,
-                     multiplier_width_, settings, kSettingsWidth);
+                     multiplier_width_, settings, settings_width_);
 }
 
 void LiveTable::print(const Entry& entry) const {
@@ -111,7 +112,7 @@ void LiveTable::print(const Entry& entry) const {
   line += fmt::format(
       " {:>9} {:>8} {:>5} {:>6} {:>6.0f} {:>6}", figure(1e3 * seconds),
       rate == 0 ? "-" : figure(rate / (on_gpu_ ? 1e12 : 1e9)),
-      multiplier.terms() ? std::to_string(*multiplier.terms()) : "-",
+      result.terms ? std::to_string(*result.terms) : "-",
       standing && standing->product_limit ? percent(rate / *standing->product_limit) : "-",
       1e-9 * result.bytes / seconds, standing ? percent(standing->bandwidth_share) : "-");
   if (!on_gpu_) {

@@ -42,6 +42,7 @@ class LiveTable {
   std::FILE* stream_;
   std::size_t workload_width_ = 9;
   std::size_t multiplier_width_ = 10;
+  std::size_t settings_width_ = 22;
   bool on_gpu_;
   bool shows_candidates_;
 };

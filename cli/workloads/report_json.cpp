@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "arithmetic/option_table.hpp"
 #include "workloads/report.hpp"
 
 namespace anymul::cli {
@@ -24,8 +25,10 @@ Json describe(const Entry& entry) {
   row["x_shape"] = result.workload->x;
   row["w_shape"] = result.workload->w;
   row["multiplier"] = variant.options.multiplier.name();
-  row["terms"] = or_null(variant.options.multiplier.terms());
+  row["terms"] = or_null(result.terms);
   row["dtype"] = to_string(variant.dtype);
+  row["x_format"] = or_null(word_of(variant.options.x_format));
+  row["w_format"] = or_null(word_of(variant.options.w_format));
   row["precision"] = to_string(variant.options.precision);
   row["layout"] = variant.layout == Layout::row_major ? "nchw" : "nhwc";
   row["prepared_weights"] = variant.plan.prepared_weights;

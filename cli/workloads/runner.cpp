@@ -7,8 +7,10 @@
 #include "anymul/error.hpp"
 #include "anymul/operations.hpp"
 #include "anymul/winograd.hpp"
-#include "measure/sum_bound.hpp"
+#include "lowering/chain.hpp"
+#include "lowering/quantizing.hpp"
 #include "plan/planner.hpp"
+#include "problem/details.hpp"
 #include "workloads/spot_check.hpp"
 
 namespace anymul::cli {
@@ -19,6 +21,23 @@ constexpr std::size_t kKeptInputs = 4;
 
 double bytes_of(const TensorSpec& spec) {
   return static_cast<double>(spec.elements()) * static_cast<double>(size_of(spec.dtype));
+}
+
+double bytes_of(const OperandSpecs& operands) {
+  double bytes = bytes_of(operands.x) + bytes_of(operands.w);
+  lowering::for_each_scale(
+      [&](std::string_view /*name*/, const auto& spec) { bytes += spec ? bytes_of(*spec) : 0; },
+      operands.w_scales);
+  return bytes;
+}
+
+void note_lifting(const Problem& problem, Result& result) {
+  const Task& task = problem.details().task;
+  if (!task.has(Feature::coded_floats)) return;
+  const lowering::Lifted lifted = lowering::lifted(task);
+  if (!lifted.task.is_exact()) return;
+  result.terms = lifted.terms;
+  result.lifting = {lifted.task.datapath.x.dtype, lifted.task.precision()};
 }
 
 /// What to run, with the planner's own choice first.
@@ -55,7 +74,11 @@ class Runner {
 
   void run(const Variant& variant, const std::string& algorithm) {
     Result result{&workload_, &variant, algorithm};
+    result.terms = variant.options.multiplier.terms();
     try {
+      if (variant.has_formats() && !workload_.multiplies()) {
+        throw InvalidArgument("only convolutions and matrix products take formats");
+      }
       if (workload_.operation == Operation::project) {
         run_projection(result);
       } else if (workload_.operation == Operation::transform) {
@@ -81,8 +104,8 @@ class Runner {
     return inputs_.emplace_back(workload_, variant);
   }
 
-  void measure(Result result, const TensorView& out, const SpotCheck& check, const Options& options,
-               const measure::Call& call, double extra_roundoffs = 0) const {
+  void measure(Result result, const TensorView& out, const SpotCheck& check,
+               const Tolerance& tolerance, const measure::Call& call) const {
     const Variant& variant = *result.variant;
     SpotCheck::poison(out);
     if (settings_.timer) {
@@ -93,9 +116,7 @@ class Runner {
     }
     result.out_dtype = out.spec.dtype;
     result.bytes += bytes_of(out.spec);
-    result.agreement = check.compare(
-        out, tolerance_for(check.depth(), variant.dtype, out.spec.dtype, options.precision,
-                           options.activation, result.algorithm, extra_roundoffs));
+    result.agreement = check.compare(out, tolerance);
     sink_(result);
   }
 
@@ -109,11 +130,19 @@ class Runner {
     Inputs& inputs = inputs_for(variant);
     const PlacedTensor out(problem.output(), variant.offset_bytes);
     const SpotCheck check(inputs.samples(out.spec, settings_.samples), variant.options);
+    Operands operands{inputs.x(), inputs.w(), inputs.bias()};
+    if (const auto& codes = inputs.w_codes()) {
+      operands.w = codes->codes();
+      operands.w_scales = codes->scales();
+    }
     std::optional<PreparedWeights> weights;
-    if (plan_options.prepared_weights) weights.emplace(inputs.w());
-    const Operands operands{inputs.x(), weights ? weights->view() : inputs.w(), inputs.bias()};
+    if (plan_options.prepared_weights) {
+      operands.w = weights.emplace(operands.w, operands.w_scales, Stream{}).view();
+      operands.w_scales = weights->scales();
+    }
     result.products = problem.products();
-    result.bytes = bytes_of(operands.x.spec) + bytes_of(operands.w.spec);
+    result.bytes = bytes_of(problem.operands());
+    note_lifting(problem, result);
 
     for (const Choice& choice : choices) {
       const Plan plan = make_plan(problem, choice);
@@ -133,8 +162,7 @@ class Runner {
                   {static_cast<std::byte*>(workspace.data), plan.workspace_bytes()},
                   weights ? &*weights : nullptr});
       };
-      measure(result, out, check, variant.options, call,
-              measure::extra_roundoffs(problem, result.algorithm, variant.device));
+      measure(result, out, check, tolerance_for(problem, result.algorithm, variant.device), call);
     }
   }
 
@@ -148,7 +176,10 @@ class Runner {
     const Options options{.activation = variant.options.activation};
     result.algorithm = "project";
     result.bytes = 2 * bytes_of(out.spec);
-    measure(result, out, {inputs.samples(out.spec, settings_.samples), options}, options,
+    const SpotCheck check(inputs.samples(out.spec, settings_.samples), options);
+    measure(result, out, check,
+            tolerance_for(check.depth(), variant.dtype, out.spec.dtype, options.precision,
+                          options.activation, result.algorithm),
             [&](Stream stream) {
               project(inputs.x(), inputs.w(), kProjectA, kProjectB, out, options.activation,
                       stream);
@@ -162,7 +193,10 @@ class Runner {
     const PlacedTensor out(transforms.v_spec(), variant.offset_bytes);
     result.algorithm = "input transform";
     result.bytes = bytes_of(inputs.x().spec);
-    measure(result, out, {inputs.samples(out.spec, settings_.samples), {}}, {},
+    const SpotCheck check(inputs.samples(out.spec, settings_.samples), {});
+    measure(result, out, check,
+            tolerance_for(check.depth(), variant.dtype, out.spec.dtype, Precision::strict,
+                          Activation::none, result.algorithm),
             [&](Stream stream) { transforms.transform_input(inputs.x(), out, stream); });
   }
 

@@ -12,11 +12,21 @@
 
 namespace anymul::cli {
 
+struct Lifting {
+  DType dtype = DType::bf16;
+  Precision precision = Precision::strict;
+};
+
 struct Result {
   const Workload* workload = nullptr;
   const Variant* variant = nullptr;
   std::string requested;  ///< the algorithm that was asked for, if any
   std::string skipped;    ///< why nothing ran; empty if it did
+
+  /// Of the multiplier, or fewer on the short elements of a format.
+  std::optional<int> terms;
+  /// What a solver that lifts would multiply in place of a format's small floats.
+  std::optional<Lifting> lifting;
 
   std::string algorithm;
   Config config{};

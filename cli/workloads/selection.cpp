@@ -7,6 +7,7 @@
 #include <random>
 
 #include "anymul/error.hpp"
+#include "api/quantize.hpp"
 #include "cpu/threads.hpp"
 #include "words.hpp"
 
@@ -70,6 +71,10 @@ TensorSpec offset_by(int bytes, TensorSpec spec) {
 std::string Variant::settings(const Workload& workload) const {
   std::string text = fmt::format("{} {}", to_string(dtype), to_string(options.precision));
   if (workload.x.size() == 4) text += layout == Layout::row_major ? " nchw" : " nhwc";
+  const auto name = [&](const std::optional<Format>& format) {
+    return format ? format->name() : std::string(to_string(dtype));
+  };
+  if (has_formats()) text += fmt::format(" {}*{}", name(options.x_format), name(options.w_format));
   return text;
 }
 
@@ -91,10 +96,16 @@ OperandSpecs Variant::specs(const Workload& workload) const {
 }
 
 Problem Variant::problem(const Workload& workload) const {
+  OperandSpecs operands = specs(workload);
+  if (options.w_format) {
+    const auto quantized = quantized_specs(operands.w, *options.w_format, workload.w_summed());
+    operands.w = quantized.codes;
+    operands.w_scales = quantized.scales;
+  }
   const auto describe = [&](const std::optional<TensorSpec>& out) {
     return workload.operation == Operation::gemm
-               ? Problem::matmul(specs(workload), options, out)
-               : Problem::conv2d(specs(workload), workload.window, options, out);
+               ? Problem::matmul(operands, options, out)
+               : Problem::conv2d(operands, workload.window, options, out);
   };
   return describe(offset_by(offset_bytes, describe({}).output()));
 }
@@ -106,6 +117,8 @@ std::vector<Option> Selection::options() {
        "Multiplier strings, files, folders of files, or a full-rank table: random, or random12 of "
        "12 bits"},
       {"--dtype", &dtypes, "Types of the operands, such as float16; auto suits the multiplier"},
+      {"--x-format", &x_format, "Quantises x inside the timing, as int8 or mxfp4 do"},
+      {"--w-format", &w_format, "Quantises w ahead, as int4:group=32 does"},
       {"--out-dtype", &out_dtype, "Type of the output, if not the default"},
       {"--precision", &precisions, "strict, ordered, tf32, fast"},
       {"--layout", &layouts, "nhwc, nchw"},
@@ -114,7 +127,8 @@ std::vector<Option> Selection::options() {
       {"--bias", &bias, "Add a bias: of the operands' type, or int32 for integers"},
       {"--batch", &batch, "Replaces the batch of each layer"},
       {"--codes", &codes, "Distribution of integer operands: relu or uniform"},
-      {"--weights", &weights, "prepared, raw, or auto: prepared unless the multiplier is exact"},
+      {"--weights", &weights,
+       "prepared, raw, or auto: prepared unless the multiplier is exact and w has no format"},
       {"--offset", &offset, "Puts the tensors this many bytes past an aligned address"},
       {"--workspace-mb", &workspace_mb, "Limit on the workspace; -1 for none"},
       {"-d,--device", &device, kDeviceHelp},
@@ -126,6 +140,8 @@ std::vector<Variant> Selection::variants() const {
   Variant variant;
   variant.device = select_device(device, threads);
   variant.options.activation = parse_activation(activation);
+  if (!x_format.empty()) variant.options.x_format = x_format;
+  if (!w_format.empty()) variant.options.w_format = w_format;
   if (!out_dtype.empty()) variant.options.out_dtype = parse_dtype(out_dtype);
   const std::size_t transposed = choose(transpose, {"none", "x", "w", "both"}, "--transpose");
   variant.bias = bias;
@@ -141,10 +157,15 @@ std::vector<Variant> Selection::variants() const {
   std::vector<Variant> all;
   for (const Multiplier& multiplier : load_multipliers(multipliers)) {
     variant.options.multiplier = multiplier;
-    variant.plan.prepared_weights =
-        weights == "auto" ? multiplier.format() != OperandFormat::native : weights == "prepared";
+    const bool is_plain = multiplier.format() == OperandFormat::native && w_format.empty();
+    variant.plan.prepared_weights = weights == "auto" ? !is_plain : weights == "prepared";
+    const DType natural = variant.has_formats() ? DType::f32 : natural_dtype(multiplier);
     for (const std::string& dtype : dtypes) {
-      variant.dtype = dtype == "auto" ? natural_dtype(multiplier) : parse_dtype(dtype);
+      variant.dtype = dtype == "auto" ? natural : parse_dtype(dtype);
+      if (variant.has_formats() && !is_float(variant.dtype)) {
+        throw InvalidArgument(
+            fmt::format("--dtype is {}; expected a float type, which the formats quantise", dtype));
+      }
       for (const std::string& precision : precisions) {
         variant.options.precision = parse_precision(precision);
         for (const std::string& layout : layouts) {

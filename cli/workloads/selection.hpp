@@ -25,8 +25,10 @@ struct Variant {
   Device device;
   PlanOptions plan;
 
-  /// Such as "float32 strict nhwc".
+  [[nodiscard]] bool has_formats() const { return options.x_format || options.w_format; }
+  /// Such as "float32 strict nhwc", or "bfloat16 strict mxfp8*mxfp4".
   [[nodiscard]] std::string settings(const Workload& workload) const;
+  /// Of the random values. The problem has the codes of w instead, if w has a format.
   [[nodiscard]] OperandSpecs specs(const Workload& workload) const;
   /// A transform's problem is its convolution. A projection has none.
   [[nodiscard]] Problem problem(const Workload& workload) const;
@@ -44,6 +46,8 @@ struct Selection {
   std::vector<std::string> dtypes{"auto"};
   std::vector<std::string> precisions{"strict"};
   std::vector<std::string> layouts{"nhwc"};
+  std::string x_format;
+  std::string w_format;
   std::string out_dtype;
   std::string activation = "none";
   std::string transpose = "none";

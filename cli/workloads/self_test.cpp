@@ -25,15 +25,17 @@ const std::vector<std::string> kWorkloads = {
 
 std::vector<Variant> every_arithmetic(const Selection& base) {
   std::vector<Variant> variants;
+  Selection selection = base;
+  selection.layouts = {"nhwc", "nchw"};
+  selection.codes = "uniform";
+  selection.bias = true;
+  selection.x_format = selection.w_format = "";
   const auto add = [&](std::vector<std::string> multipliers, std::vector<std::string> dtypes,
                        std::vector<std::string> precisions) {
-    Selection selection = base;
     selection.multipliers = std::move(multipliers);
     selection.dtypes = std::move(dtypes);
     selection.precisions = std::move(precisions);
-    selection.layouts = {"nhwc", "nchw"};
-    selection.codes = "uniform";
-    selection.bias = true;
+
     for (const Variant& variant : selection.variants()) variants.push_back(variant);
   };
   add({"exact"}, {"float64", "float16", "bfloat16", "int8", "uint8"}, {"strict"});
@@ -41,6 +43,17 @@ std::vector<Variant> every_arithmetic(const Selection& base) {
   add({"trunc:frac=8,cut=4", "trunc:frac=11,cut=3", "trunc:frac=24,cut=12", "mitchell:frac=8",
        "trunc:bits=8,cut=6", "trunc:bits=8,cut=3,signed", "random", "drum:bits=16,keep=6"},
       {"auto"}, {"strict"});
+
+  selection.layouts = {"nhwc"};
+  const auto add_formats = [&](const char* x, const char* w, const char* multiplier) {
+    selection.x_format = x;
+    selection.w_format = w;
+    add({multiplier}, {"auto"}, {"strict"});
+  };
+  add_formats("uint8", "uint8", "trunc:bits=8,cut=6");
+  add_formats("int8", "int4:group=32", "exact");
+  add_formats("mxfp8", "mxfp4", "lmul:frac=4,carry");
+  add_formats("nvfp4", "nvfp4", "trunc:frac=2,cut=1");
   return variants;
 }
 

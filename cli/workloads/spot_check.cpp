@@ -25,6 +25,13 @@ double product_of(const Multiplier& multiplier, double x, double w) {
   });
 }
 
+/// Zero points are taken out with exact products.
+double real_product(const Multiplier& multiplier, const Factor& x, const Factor& w) {
+  return x.scale * w.scale *
+         (product_of(multiplier, x.element, w.element) - x.zero_point * w.element -
+          w.zero_point * x.element + x.zero_point * w.zero_point);
+}
+
 Tensor fetch(const ConstTensorView& from, std::int64_t first, std::int64_t count) {
   const DType dtype = from.spec.dtype;
   Tensor part(TensorSpec::dense(dtype, {count}));
@@ -43,7 +50,7 @@ SpotCheck::SpotCheck(const std::vector<Summands>& samples, const Options& option
     long double sum = sample.bias;
     double magnitude = std::abs(sample.bias);
     for (std::int64_t i = 0; i < depth_; ++i) {
-      const double product = product_of(options.multiplier, sample.x[i], sample.w[i]);
+      const double product = real_product(options.multiplier, sample.x[i], sample.w[i]);
       sum += product;
       magnitude += std::abs(product);
     }

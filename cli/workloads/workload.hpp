@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "anymul/options.hpp"
-#include "anymul/tensor.hpp"
+#include "anymul/quantize.hpp"
 
 namespace anymul::cli {
 
@@ -26,6 +26,9 @@ struct Workload {
   /// It takes a multiplier and a plan.
   [[nodiscard]] bool multiplies() const {
     return operation == Operation::conv || operation == Operation::gemm;
+  }
+  [[nodiscard]] Axes w_summed() const {
+    return operation == Operation::gemm ? Axes{0} : Axes{1, 2, 3};
   }
 };
 

@@ -2,25 +2,36 @@
 
 #include <algorithm>
 
+#include "anymul/quantize.hpp"
+#include "arithmetic/format.hpp"
 #include "core/layout.hpp"
 #include "problem/details.hpp"
 
 namespace anymul {
 
 RandomOperands::RandomOperands(Problem problem) : problem_(std::move(problem)) {
-  const Multiplier& multiplier = problem_.details().task.multiplier();
-  const auto operand = [&](const TensorSpec& spec, measure::Role role) {
-    return make(spec, measure::distribution_for(multiplier, spec.dtype, role));
+  const Options& options = problem_.details().task.datapath.options;
+  const auto operand = [&](const TensorSpec& spec, const std::optional<Format>& format,
+                           measure::Role role) {
+    if (!format || is_float(spec.dtype)) {
+      return place(spec, pattern(spec.dtype,
+                                 measure::distribution_for(options.multiplier, spec.dtype, role)));
+    }
+    // Random bytes would hold NaN, or lie outside a short format.
+    const std::string element = format->details().element.name();
+    return place(spec, Quantized(pattern(DType::f32, {}), element).codes());
   };
-  const measure::Distribution small{0, 1, 0, 0};
-  operands_ = {operand(problem_.operands().x, measure::Role::x),
-               operand(problem_.operands().w, measure::Role::w)};
+  const auto small = [&](const TensorSpec& spec) {
+    return place(spec, pattern(spec.dtype, {0, 1, 0, 0}));
+  };
+  operands_ = {operand(problem_.operands().x, options.x_format, measure::Role::x),
+               operand(problem_.operands().w, options.w_format, measure::Role::w)};
   for_each_optional(
       [&](std::string_view /*name*/, const auto& spec, auto& view) {
-        if (spec) view = make(*spec, small);
+        if (spec) view = small(*spec);
       },
       problem_.operands(), operands_);
-  out_ = make(problem_.output(), small);
+  out_ = small(problem_.output());
 }
 
 double RandomOperands::time(const Choice& choice, const measure::TimerOptions& options) const {
@@ -44,13 +55,17 @@ double RandomOperands::time(const Choice& choice, const measure::TimerOptions& o
   return measure::time_call(device, call, options).median;
 }
 
-TensorView RandomOperands::make(const TensorSpec& spec, const measure::Distribution& distribution) {
+Tensor RandomOperands::pattern(DType dtype, const measure::Distribution& distribution) const {
+  return measure::random_pattern(dtype, distribution, static_cast<std::uint32_t>(tensors_.size()));
+}
+
+TensorView RandomOperands::place(const TensorSpec& spec, const ConstTensorView& values) {
   const Extent extent = extent_of(spec);
   const std::int64_t before = round_up(-extent.begin, 16) + spec.alignment % 16;
   const auto elements = (before + extent.end) / static_cast<std::int64_t>(size_of(spec.dtype));
-  const Tensor& memory = tensors_.emplace_back(measure::random_tensor(
-      TensorSpec::dense(spec.dtype, {std::max<std::int64_t>(elements, 1)}, spec.device),
-      distribution, static_cast<std::uint32_t>(tensors_.size())));
+  const Tensor& memory = tensors_.emplace_back(
+      TensorSpec::dense(spec.dtype, {std::max<std::int64_t>(elements, 1)}, spec.device));
+  measure::fill(memory, values);
   return {static_cast<std::byte*>(memory.data) + before, spec};
 }
 

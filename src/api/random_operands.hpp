@@ -17,8 +17,11 @@ class RandomOperands {
   [[nodiscard]] double time(const Choice& choice, const measure::TimerOptions& options) const;
 
  private:
-  /// At an address with no more alignment than `spec` promises, since that changes the speed.
-  TensorView make(const TensorSpec& spec, const measure::Distribution& distribution);
+  /// Another for each tensor.
+  [[nodiscard]] Tensor pattern(DType dtype, const measure::Distribution& distribution) const;
+  /// Repeats `values`, at an address with no more alignment than `spec` promises, since that
+  /// changes the speed.
+  TensorView place(const TensorSpec& spec, const ConstTensorView& values);
 
   Problem problem_;
   std::vector<Tensor> tensors_;

@@ -72,6 +72,13 @@ Answer in_slices(const Target& target, const Task& task);
 /// The only place where a solver is asked, so that none sees a feature that it does not list.
 Answer with_zero_points(const Target& target, const Task& task);
 
+/// What a solver that lifts makes of a task with coded floats.
+struct Lifted {
+  Task task;
+  int terms = 1;  ///< products of `task` for each of the original's
+};
+Lifted lifted(const Task& task);
+
 /// The address `count` elements after `data`, which may be null.
 template <class T>
 T* advanced(T* data, std::int64_t count, std::size_t size) {

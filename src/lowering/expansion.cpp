@@ -252,6 +252,11 @@ class Expanded final : public Kernel {
 
 }  // namespace
 
+Lifted lifted(const Task& task) {
+  const Expansion expansion(task, true);
+  return {expansion.inner, expansion.x.pass.terms};
+}
+
 Answer expanded(const Target& target, const Task& task) {
   // Lifting pays where exact products are quick. A solver that can keep the order of a sum makes
   // its products one by one, and Winograd's would not be the multiplier's.

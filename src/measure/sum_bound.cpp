@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/portable.hpp"
+#include "lowering/chain.hpp"
 #include "multiplier/model.hpp"
 #include "plan/backends.hpp"
 #include "problem/details.hpp"
@@ -46,24 +47,34 @@ std::int64_t extra_for_terms(const Task& task, std::int64_t per_chunk) {
   return std::max<std::int64_t>(kCancellation * (within + between) - (depth + 8), 0);
 }
 
-}  // namespace
-
-double extra_roundoffs(const Problem& problem, int compute_capability) {
+std::int64_t extra_on_tensor_cores(const Task& task, int compute_capability) {
   constexpr std::int64_t kAmpereChunk = 64 + 8;
   constexpr std::int64_t kHopperChunk = (64 + 3 * 4) / 2;
 
-  const Task& task = problem.details().task;
   if (task.is_integer() || task.datapath.x.dtype == DType::f64) return 0;
   const bool is_hopper = compute_capability >= kHopper;
-  if (!task.is_exact()) {
-    return static_cast<double>(extra_for_terms(task, is_hopper ? kHopperChunk : kAmpereChunk));
-  }
-  return static_cast<double>(is_hopper ? extra_on_hopper(task) : extra_on_ampere(task));
+  if (!task.is_exact()) return extra_for_terms(task, is_hopper ? kHopperChunk : kAmpereChunk);
+  return is_hopper ? extra_on_hopper(task) : extra_on_ampere(task);
+}
+
+}  // namespace
+
+double extra_roundoffs(const Problem& problem, int compute_capability) {
+  const Task& task = problem.details().task;
+  return static_cast<double>(extra_on_tensor_cores(
+      task.has(Feature::coded_floats) ? lowering::lifted(task).task : task, compute_capability));
 }
 
 double extra_roundoffs(const Problem& problem, std::string_view solver, Device device) {
-  if (!uses_tensor_cores(solver)) return 0;
-  return extra_roundoffs(problem, describe(device).compute_capability);
+  constexpr std::int64_t kScales = 4;
+  const Task& task = problem.details().task;
+  std::int64_t extra = task.encodings ? kScales : 0;
+  if (task.has(Feature::coded_floats) && lifts_small_floats(solver)) {
+    extra += (lowering::lifted(task).terms - 1) * task.geometry.depth();
+  }
+  return static_cast<double>(extra) +
+         (uses_tensor_cores(solver) ? extra_roundoffs(problem, describe(device).compute_capability)
+                                    : 0);
 }
 
 }  // namespace anymul::measure

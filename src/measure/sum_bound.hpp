@@ -1,4 +1,4 @@
-// What tensor cores add to the error bound of a float sum. docs/numerics.md derives it.
+// What tensor cores and formats add to the error bound of a float sum. docs/numerics.md derives it.
 #pragma once
 
 #include <string_view>
@@ -11,10 +11,14 @@ inline bool uses_tensor_cores(std::string_view solver) {
   return solver == "mma" || solver == "hopper";
 }
 
+inline bool lifts_small_floats(std::string_view solver) {
+  return uses_tensor_cores(solver) || solver == "gemm";
+}
+
 /// The e of (n + 8 + e) u S for tensor cores of that compute capability.
 double extra_roundoffs(const Problem& problem, int compute_capability);
 
-/// The same for the solver of that name on that device.
+/// The whole e for the solver of that name on that device, with the scales and terms of formats.
 double extra_roundoffs(const Problem& problem, std::string_view solver, Device device);
 
 }  // namespace anymul::measure

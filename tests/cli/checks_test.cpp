@@ -39,21 +39,48 @@ TEST(SpotCheck, NoticesOutputsThatWereNeverWritten) {
   EXPECT_EQ(wrong_samples("trunc:bits=8,cut=1", nullptr), 32);
 }
 
+TEST(SpotCheck, TellsFormatsApart) {
+  const Workload layer = parse_workloads({"conv:n=2,c=40,h=6,k=5,r=3,pad=1"}, 0).front();
+  const Variant variant =
+      Selection{.x_format = "uint8:group=8", .w_format = "int4", .device = "cpu"}
+          .variants()
+          .front();
+  const Problem problem = variant.problem(layer);
+  Inputs inputs(layer, variant);
+  const Tensor out(problem.output());
+  const SpotCheck check(inputs.samples(out.spec, 16), variant.options);
+  const auto wrong_in = [&](const char* x_format, const char* w_format) {
+    conv2d({inputs.x(), inputs.w()}, out, layer.window,
+           {.x_format = x_format, .w_format = w_format});
+    return check.compare(out, tolerance_for(problem, "", variant.device)).wrong();
+  };
+  EXPECT_EQ(wrong_in("uint8:group=8", "int4"), 0);
+  EXPECT_GT(wrong_in("uint8", "int4"), 24);
+  EXPECT_GT(wrong_in("uint8:group=8", "int4:per=tensor"), 16);
+}
+
 TEST(Verify, FindsOneWrongElement) {
   const auto matrix = [](std::uint32_t seed) {
     return measure::random_tensor(TensorSpec::dense(DType::f32, {20, 20}), {}, seed);
   };
   const Arrays arrays{{matrix(1), matrix(2)}};
-  const Tensor result = arrays.run(Plan(arrays.problem(Problem::matmul, {})));
-  const auto agreement = [&] { return verify(arrays, Problem::matmul, {}, "", result); };
-  EXPECT_EQ(agreement().wrong(), 0);
+  for (const Options& options :
+       {Options{}, Options{.x_format = "uint8", .w_format = "int4:group=8"},
+        Options{.multiplier = "lmul:frac=4,carry", .x_format = "mxfp8", .w_format = "nvfp4"}}) {
+    const Plan plan(arrays.problem(Problem::matmul, options));
+    const Tensor result = arrays.run(plan);
+    const auto agreement = [&] {
+      return verify(arrays, Problem::matmul, options, plan.algorithm(), result);
+    };
+    EXPECT_EQ(agreement().wrong(), 0);
 
-  float& element = static_cast<float*>(result.data)[123];
-  element += 1e-3F;
-  EXPECT_EQ(agreement().wrong(), 1);
-  element = std::nanf("");
-  EXPECT_EQ(agreement().wrong(), 1);
-  EXPECT_THROW(report(agreement()), Error);
+    float& element = static_cast<float*>(result.data)[123];
+    element += 1e-3F;
+    EXPECT_EQ(agreement().wrong(), 1);
+    element = std::nanf("");
+    EXPECT_EQ(agreement().wrong(), 1);
+    EXPECT_THROW(report(agreement()), Error);
+  }
 }
 
 TEST(Tolerance, GrowsByTheDevicesExtraRoundoffs) {

@@ -68,6 +68,56 @@ def test_matmul_under_a_float_multiplier(anymul, rng):
     np.testing.assert_allclose(out, x8 @ w8, atol=1e-4)
 
 
+def rounded_rows(values, largest):
+    """Symmetric integer codes with a scale for each row, in real units."""
+    scales = np.abs(values).max(-1, keepdims=True) / np.float32(largest)
+    return np.rint(values / scales).astype(float) * scales
+
+
+def test_matmul_in_integer_formats(anymul, rng):
+    x, w = (rng.standard_normal(shape, np.float32) for shape in [(9, 64), (64, 7)])
+    out = anymul.compute("matmul", x, w, "--x-format", "int8", "--w-format", "int4:group=32")
+    grouped = rounded_rows(w.T.reshape(7, 2, 32), 7).reshape(7, 64).T
+    assert out.dtype == np.float32
+    np.testing.assert_allclose(out, rounded_rows(x, 127) @ grouped, atol=1e-5)
+
+
+def test_conv_in_integer_formats(anymul, rng):
+    x, w = (rng.standard_normal(shape, np.float32) for shape in [(2, 3, 6, 5), (4, 3, 3, 3)])
+    out = anymul.compute("conv", x, w, "--x-format", "int6", "--w-format", "int6", "--padding", 1)
+    x, w = (rounded_rows(v.reshape(len(v), -1), 31).reshape(v.shape) for v in (x, w))
+    np.testing.assert_allclose(out, convolve(x, w, padding=(1, 1, 1, 1)), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(
+    "datapath",
+    [
+        "--x-format uint8 --w-format uint4:group=16 -m mitchell:bits=8",
+        "--x-format mxfp8 --w-format mxfp4 -m lmul:frac=4,carry",
+        "--x-format e2m1:group=16 --w-format nvfp4 -m trunc:frac=2,cut=1",
+        "--x-format uint8 --w-format e5m2",
+        "--x-format fp16",
+    ],
+)
+def test_formats_pass_their_check(anymul, rng, datapath, dtype):
+    x, w = rng.standard_normal((2, 80, 5, 5)).astype(dtype), small_floats(rng, 6, 40, 3, 3) / 3
+    x[1, 0, 0, 0] = np.nan
+    options = [*datapath.split(), "--bias", small_floats(rng, 6), "--activation", "gelu"]
+    out = anymul.compute("conv", x, w, "--groups", 2, "--padding", 1, *options)
+    assert out.dtype == (np.float16 if dtype == np.float16 else np.float32)
+    assert np.isnan(out).any((1, 2, 3)).tolist() == [False, True]
+    out = anymul.compute("matmul", x.reshape(20, 200), w.ravel()[:1200].reshape(200, 6), *options)
+    assert np.isnan(out).any(1).nonzero()[0].tolist() == [10]
+
+
+def test_integer_files_are_the_codes_of_a_format_without_scales(anymul):
+    codes = np.arange(16, dtype=np.uint8)[:, None]
+    out = anymul.compute("matmul", codes, np.float32([[2]]), "--x-format", "e2m1:per=none")
+    doubled = [0, 1, 2, 3, 4, 6, 8, 12]
+    np.testing.assert_array_equal(out[:, 0], doubled + [-value for value in doubled])
+
+
 def test_long_integer_sums_need_int64(anymul):
     x, w = np.full((1, 33026), 255, np.uint8), np.full((33026, 1), 255, np.uint8)
     assert "int64" in anymul.refusal("matmul", x, w, "--verify")
@@ -114,6 +164,9 @@ IMAGE = np.ones((1, 2, 4, 4), np.float32)
         (["conv", IMAGE, IMAGE, "--stride", "two"], "--stride"),
         (["conv", IMAGE, IMAGE, "--padding", "1,2,3"], "--padding"),
         (["conv", IMAGE, IMAGE, "--beta", 1], "--initial"),
+        (["conv", IMAGE, IMAGE, "--x-format", "fp8"], "e4m3"),
+        (["conv", IMAGE, IMAGE, "--x-format", "int8", "-m", "lmul:frac=4"], "float formats"),
+        (["conv", IMAGE, IMAGE.astype(np.int8), "--w-format", "int8"], "per=none"),
         (["conv", IMAGE[0], IMAGE, "--layout", "nhwc"], "axes"),
         (["project", IMAGE, IMAGE[0]], "shape"),
     ],

@@ -45,6 +45,46 @@ def test_multipliers_bring_their_types_and_a_mean(anymul):
     assert mean["seconds"] == pytest.approx(math.prod(seconds) ** (1 / 3))
 
 
+@pytest.mark.parametrize("weights", ["prepared", "raw"])
+@pytest.mark.parametrize(
+    ("x_format", "w_format", "multiplier"),
+    [
+        ("uint8", "uint8", "random"),
+        ("uint4:group=3", "uint8:per=tensor", "random"),
+        ("int8", "int4:group=4", "exact"),
+        ("e4m3", "e4m3", "exact"),
+        ("mxfp8", "mxfp4", "lmul:frac=4,carry"),
+        ("nvfp4", "nvfp4", "trunc:frac=2,cut=1"),
+        (None, "uint4:group=32", "exact"),
+        ("e5m2", None, "mitchell:frac=8"),
+    ],
+)
+def test_formats_are_timed_and_checked(anymul, x_format, w_format, multiplier, weights):
+    flags = ["-m", multiplier, "--weights", weights, "--dtype", "auto", "bfloat16", "--bias"]
+    flags += ["--x-format", x_format] if x_format else []
+    flags += ["--w-format", w_format] if w_format else []
+    results = bench(anymul, f"{LAYER},groups=2", "gemm:5x6x70", "--offset", 4, *flags)["results"]
+    assert [result["out_dtype"] for result in results] == ["float32", "bfloat16"] * 2
+    for result in results:
+        assert (result["x_format"], result["w_format"]) == (x_format, w_format)
+        assert result["prepared_weights"] == (weights == "prepared")
+        assert result["correct"]
+        assert result["relative_error"] < (1e-6 if result["dtype"] == "float32" else 2**-8)
+
+
+def test_short_elements_have_few_terms(anymul):
+    def run(w_format):
+        flags = ["--x-format", "e4m3", "--w-format", w_format, "-m", "mitchell:frac=8"]
+        report = json.loads(anymul("bench", "gemm:16", *flags, "--trials", 1, "--json").stdout)
+        (result,) = report["results"]
+        limit = report["ceilings"][result["unit"]] / result["terms"]
+        assert result["product_limit"] == pytest.approx(limit)
+        return result["terms"]
+
+    assert run("mxfp4") == 2
+    assert 2 < run("e4m3") <= 8
+
+
 def test_results_stand_against_ceilings(anymul):
     report = json.loads(anymul("bench", LAYER, "--dtype", "float64", "--json").stdout)
     (result,) = report["results"]
@@ -94,6 +134,23 @@ def test_tune_adds_to_a_file_that_plans_then_follow(anymul):
     assert (tuned["algorithm"], tuned["config"]) == (last["algorithm"], last["config"])
 
 
+@pytest.mark.parametrize("weights", ["prepared", "raw"])
+def test_tune_with_formats(anymul, weights):
+    path = anymul.folder / "tuning.json"
+    problem = [LAYER, "--x-format", "mxfp8", "--w-format", "nvfp4", "--weights", weights]
+    anymul("tune", *problem, "--seconds", 0.1, "--output", path)
+    saved = json.loads(path.read_text())
+    (entry,) = saved["entries"]
+    assert "nvfp4" in entry["problem"]
+
+    last = bench(anymul, *problem, "--candidates", "--exclude", "winograd")["results"][-1]
+    assert not last["chosen"]
+    entry |= {"algorithm": last["algorithm"], "config": last["config"]}
+    path.write_text(json.dumps(saved))
+    (tuned,) = bench(anymul, *problem, env={"ANYMUL_TUNING_FILE": str(path)})["results"]
+    assert (tuned["algorithm"], tuned["config"]) == (last["algorithm"], last["config"])
+
+
 def test_tune_leaves_a_foreign_file_alone(anymul):
     path = anymul.folder / "notes.json"
     path.write_text('{"mine": true}')
@@ -112,6 +169,9 @@ def test_tune_leaves_a_foreign_file_alone(anymul):
         (["conv:c=1,h=4,k=1,r=1,strid=2"], "strid"),
         (["absent.csv"], "absent.csv"),
         (["small", "--layout", "chwn"], "chwn"),
+        (["small", "--w-format", "mxfp5"], "mxfp4"),
+        (["small", "--x-format", "int8", "--dtype", "int8"], "float type"),
+        (["project:9", "transform:r7", "--x-format", "int8"], "nothing could run"),
         (["small", "--trials", 0], "--trials"),
         (["small", "--cycles", "--device", "cpu"], "GPU"),
     ],
