@@ -60,9 +60,8 @@ void quantize(const ConstTensorView& values, const ScaleSet<ConstTensorView>& gi
   lowering::QuantizedSpecs specs = quantized_specs(values.spec, format, summed);
   specs.codes = to.codes.spec;
   const lowering::Quantizing quantizing(
-      values.spec, specs,
-
-      lowering::Recipe::of(format), lowering::checked_axes(summed, values.spec.shape, "quantize"),
+      values.spec, specs, lowering::Recipe::of(format),
+      lowering::checked_axes(summed, values.spec.shape, "quantize"),
       writes_values ? QuantizePass::Output::values : QuantizePass::Output::codes);
   const Pool::Lease scratch =
       Pool::of(device).allocate(quantizing.scratch_bytes(), stream, device->queue(stream));
@@ -107,6 +106,14 @@ void dequantize(const QuantizedSet<ConstTensorView>& quantized, const Format& fo
   const Axes axes = lowering::checked_axes(summed, codes.shape, kOperation);
   const ScaleSet<TensorSpec> set = checked_specs(quantized.scales, device, stream, kOperation);
   lowering::check_quantized({codes, set}, format, axes, kOperation, "the tensor");
+
+  const auto check_apart = [&](std::string_view name, const std::optional<ConstTensorView>& input) {
+    if (input && overlap(out.data, out.spec, input->data, input->spec)) {
+      fail("dequantize: out overlaps the {}; expected an output apart from every input", name);
+    }
+  };
+  check_apart("codes", quantized.codes);
+  for_each_scale(check_apart, quantized.scales);
 
   const int channel = axes.front();
   const Shape scale_strides =
