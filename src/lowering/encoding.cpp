@@ -9,8 +9,12 @@
 namespace anymul::lowering {
 namespace {
 
-bool varies_by_position(const TensorSpec& scales) {
-  return scales.shape.rbegin()[0] > 1 || scales.shape.rbegin()[1] > 1;
+/// Whether each pixel has scales of its own. In an image of one pixel, only the format can tell.
+bool follows_pixels(const TensorSpec& scales, const TensorSpec& values, Per per) {
+  const auto pixels = [](const TensorSpec& spec) {
+    return spec.shape.rbegin()[0] * spec.shape.rbegin()[1];
+  };
+  return pixels(scales) > 1 || (per == Per::group && pixels(values) == 1);
 }
 
 /// x's codes follow the product's workspace, and w's its packed weights.
@@ -86,8 +90,7 @@ Encoding::Encoding(const QuantizedSpecs& given, const std::optional<Format>& for
   interiors_.codes.strides = specs_.codes.strides;
   // A group of padding is a group of zeros, with the scale that those would get.
   const bool pads_scales = pads && specs_.scales.scales &&
-                           (varies_by_position(*specs_.scales.scales) ||
-                            (quantizes && recipe_.scaling.per == Per::group));
+                           follows_pixels(*specs_.scales.scales, values, recipe_.scaling.per);
   for_each_scale(
       [&](std::string_view name, auto& spec, auto& interior, auto& placed) {
         const bool is_padded = pads_scales && name != "tensor_scale";
