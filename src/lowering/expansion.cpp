@@ -130,7 +130,8 @@ struct Expansion {
       std::int64_t& floats;
       std::int64_t scales;
     };
-    const auto expand = [&](Side& side, std::int64_t& channel_stride, std::vector<Along> axes) {
+    const auto expand = [&](Side& side, std::int64_t& channel_stride,
+                            const std::vector<Along>& axes) {
       if (side.type.dtype == dtype && side.factors.values.empty() && !side.folds_scales)
         return false;
       ExpandPass& pass = side.pass;
