@@ -99,7 +99,7 @@ def step_of(model: nn.Module, images: Tensor, *, train: bool, half: bool) -> Cal
 
 
 def bytes_outside_pytorch(device: torch.device) -> int:
-    """Such as prepared weights, which the statistics of PyTorch's allocator do not see."""
+    """Such as the library's own pool, which the statistics of PyTorch's allocator do not see."""
     free, total = torch.cuda.mem_get_info(device)
     return int(total - free - torch.cuda.memory_reserved(device))
 

@@ -68,7 +68,9 @@ def test_generating_with_padding_and_a_cache_gives_the_full_pass(name, setting, 
     assert 0 < relative_error(full, model(tokens).logits) < 0.4
     assert report(converted).exact == ()
 
+    counts = products(converted)
     freeze(converted, prompts[:1, :1])
+    assert products(converted, tokens) == counts
     matrices = [name for name, p in converted.state_dict().items() if p.dim() > 1]
     assert all(re.search("embed|wte|wpe|codes|scales|zero_points", name) for name in matrices)
     assert torch.equal(torch.stack(generate().logits, 1), steps)
@@ -86,6 +88,15 @@ def test_bert_ignores_padding_and_trains(setting, device):
     with torch.enable_grad():
         converted.train()(padded, attention_mask=padded > 0, labels=padded).loss.backward()
     assert all(p.grad.isfinite().all() for p in converted.parameters())
+
+
+@pytest.mark.parametrize("name", ["llama", "mixtral, grouped_mm"])
+def test_compiled_as_one_graph_or_with_breaks(name):
+    torch.compiler.reset()
+    model = tiny(transformers.AutoModelForCausalLM, *MODELS[name]).eval()
+    converted, tokens = convert(model, **SETTINGS["uint8"]), torch.randint(64, (1, 6))
+    compiled = torch.compile(converted, backend="aot_eager", fullgraph=name == "llama")
+    assert_close(compiled(tokens).logits, converted(tokens).logits)
 
 
 def test_a_torchao_model_is_refused_by_name():

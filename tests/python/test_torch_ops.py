@@ -13,6 +13,7 @@ SETTINGS = [
     (FLOAT, None, None, "approximate", False),
     (INTEGER, [-2.0, 3.0], None, "straight_through", True),
     (INTEGER, [-2.0, 3.0], [-1.0, 1.0], "slope", False),
+    (INTEGER, [-2.0, 3.0], None, "straight_through", True, "uint8:per=tensor,static", "uint4"),
 ]
 
 
@@ -27,6 +28,13 @@ def test_opcheck(settings, device):
     torch.library.opcheck(torch.ops.anymul.conv2d.default, arguments)
     arguments = (tensor(2, 3, 4), tensor(4, 5), None, *settings)
     torch.library.opcheck(torch.ops.anymul.matmul.default, arguments)
+
+
+def test_opcheck_of_attention(device):
+    q, k, v = (torch.randn(2, 5, heads, 4).to(device).transpose(1, 2) for heads in (4, 2, 2))
+    inputs = [each.requires_grad_() for each in (q, k, v, torch.randn(1, 1, 5, 5).to(device))]
+    product = (INTEGER, None, None, "uint8", "uint8")
+    torch.library.opcheck(torch.ops.anymul.attention.default, (*inputs, True, 0.5, *product * 2))
 
 
 @pytest.mark.parametrize("multiplier", [FLOAT, INTEGER])

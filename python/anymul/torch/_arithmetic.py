@@ -99,7 +99,7 @@ class Arithmetic(NamedTuple):
             to = self.w_codes.per_tensor(limits) if operand else self.x_quantization
         least = (to.min - to.zero_point - 0.5) * to.scale
         most = (to.max - to.zero_point + 0.5) * to.scale
-        return grad * (values.clamp(least, most) == values)
+        return grad * ((values >= least) & (values <= most))
 
     @property
     def multiplier(self) -> anymul.Multiplier:

@@ -51,6 +51,8 @@ class Frozen(Tensor):
 
     def t(self) -> Tensor:
         """A linear layer asks for this at each call, and dispatching takes long."""
+        if self._base is not None:  # an expert, whose name comes from its base
+            return super().t()
         if "_transposed" not in vars(self):
             vars(self)["_transposed"] = self._like(self._layout.t(), self.views)
         transposed: Tensor = vars(self)["_transposed"]

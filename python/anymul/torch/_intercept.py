@@ -28,6 +28,7 @@ from anymul.torch._checkpointing import wrap_checkpointing
 from anymul.torch._conversion import Conversion, Tally
 from anymul.torch._frame import Frame, joined
 from anymul.torch._shortcuts import SHORTCUTS, WITHOUT_PRODUCTS
+from anymul.torch._tracing import never_compiled_alone
 
 
 def _release(attributes: dict[str, Any], _module: object) -> None:
@@ -129,6 +130,7 @@ class Forward(StandIn):
             return self._method(module)(*args, **kwargs)
         return self.enter(module, self._frame, self._method(module), args, kwargs)
 
+    @never_compiled_alone
     def _shortcut(self, module: nn.Module, x: object) -> Any:
         """Runs one of PyTorch's own modules outside the mode. None says that it has not."""
         kind = type(module)

@@ -15,6 +15,7 @@ from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._formats import fixed_scales, with_scales
 from anymul.torch._frozen import Frozen
 from anymul.torch._quantization import is_integer
+from anymul.torch._tracing import never_compiled_alone
 from anymul.torch._weights import FILTER_AXES, MATRIX_AXES, Encoded, Weights, encode, encoding_of
 
 # Stride, padding (top, bottom, left, right), dilation and groups. A matrix product has None.
@@ -138,6 +139,7 @@ def _weights(
     return Weights(w, Encoded(None) if how.w_format else encode(w, encoding, axes)), False
 
 
+@never_compiled_alone
 def launch(
     window: Window | None, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, keep: bool
 ) -> Tensor:

@@ -16,7 +16,7 @@ from anymul.torch import _experts
 from anymul.torch._conversion import Position
 from anymul.torch._frame import Frame
 from anymul.torch._functions import CONVERTED
-from anymul.torch._tracing import warn
+from anymul.torch._tracing import never_compiled_alone, warn
 from anymul.torch._unconverted import ELEMENTWISE, SUMS, UNSUPPORTED, name_of, why_exact
 
 # transformers calls the second where a device or a compiler lacks the first.
@@ -38,6 +38,7 @@ class Interceptor(TorchFunctionMode):
         super().__init__()
         self.frame = frame
 
+    @never_compiled_alone
     def __torch_function__(
         self,
         func: Callable[..., Any],

@@ -6,7 +6,12 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch._C._dynamo.eval_frame import get_eval_frame_callback
+from torch._C._dynamo.eval_frame import (
+    _FrameAction,
+    _FrameExecStrategy,
+    get_eval_frame_callback,
+    set_code_exec_strategy,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,6 +22,16 @@ def untraced(function: Function) -> Function:
     This is `torch.compiler.assume_constant_result`, without the seconds of importing Dynamo.
     """
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def never_compiled_alone(function: Function) -> Function:
+    """Dynamo may trace through `function`, but does not take it up, or its callees, after a break.
+
+    Its guards cannot tell one property's getter from another's, and it knows nothing of addresses.
+    """
+    skip = _FrameAction.SKIP
+    set_code_exec_strategy(function.__code__, _FrameExecStrategy(skip, skip))
     return function
 
 
