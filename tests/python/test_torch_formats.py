@@ -67,7 +67,9 @@ def test_a_layer_is_the_array_function_in_inference_and_training(layer, name, de
         expected = anymul.matmul(x.flatten(0, 1), model.weight.T, bias=model.bias, **keywords(name))
     converted = convert(nn.Sequential(model), **keywords(name))
     for training in (False, False, True):
-        assert_close(converted.train(training)(x).view_as(expected), expected)
+        with torch.set_grad_enabled(training):
+            assert_close(converted.train(training)(x).view_as(expected), expected)
+        assert products(converted) == {"0": expected.numel() * model.weight[0].numel()}
 
 
 @pytest.mark.parametrize("name", SETTINGS)

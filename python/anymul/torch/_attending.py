@@ -70,7 +70,8 @@ def _on_any_axes(
     options: tuple[bool, float, float, bool],
 ) -> tuple[Tensor, Tensor | None]:
     dtype = computing_dtype(names[0], q, k)
-    if not dtype == q.dtype == k.dtype == v.dtype == computing_dtype(names[1], q, v):
+    if not dtype == q.dtype == k.dtype == v.dtype:
+        computing_dtype(names[1], q, v)  # refuses a mix of types outside autocast
         q, k, v = q.to(dtype), k.to(dtype), v.to(dtype)
     has_four_axes = q.dim() == k.dim() == v.dim() == 4 and k.shape[:2] == v.shape[:2]
     if has_four_axes and q.size(0) == k.size(0) and (is_grouped or q.size(1) == k.size(1)):

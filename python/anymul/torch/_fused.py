@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ def _has_fixed_codes(text: str | None, limits: Sequence[float] | None) -> bool:
     return text is not None and limits is not None and not format_of(text).is_float
 
 
+@lru_cache(maxsize=1024)
 def _options(how: Arithmetic) -> dict[str, Any]:
     """One product, as `anymul.attention` takes it."""
     options: dict[str, Any] = {"multiplier": how.multiplier}

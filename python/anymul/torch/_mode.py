@@ -28,9 +28,12 @@ _FOLLOWED = _GROUPED | _RAMPS | _ROTATIONS | {"softmax", "__getitem__", "tag_act
 
 
 @lru_cache(maxsize=4096)
-def _is_of_interest(func: Callable[..., Any]) -> bool:
+def _interest_in(func: Callable[..., Any]) -> str | bool:
+    """The name of an element-wise product, and otherwise whether anything follows from a call."""
     operation = name_of(func)
-    return func in CONVERTED or operation in _FOLLOWED | ELEMENTWISE or bool(why_exact(operation))
+    if operation in ELEMENTWISE:
+        return operation.strip("_")
+    return func in CONVERTED or operation in _FOLLOWED or bool(why_exact(operation))
 
 
 class Interceptor(TorchFunctionMode):
@@ -47,8 +50,13 @@ class Interceptor(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if not is_dynamo_compiling() and not _is_of_interest(func):
+        interest = is_dynamo_compiling() or _interest_in(func)
+        if interest is False:
             return func(*args, **kwargs)
+        if interest is not True and not self.frame.is_folded:
+            result = func(*args, **kwargs)
+            _count_elementwise(self.frame, interest, result)
+            return result
         frame, operation = self.frame, name_of(func)
         restated = _experts.grouped if operation in _GROUPED else CONVERTED.get(func)
         if restated and frame.exact_because is None and _is_convertible(operation, args, kwargs):
@@ -116,10 +124,14 @@ def _warn_of_phases(frame: Frame) -> None:
         warn(f'{name!r} takes a multiplier, but seems to be phases: map it to "exact"')
 
 
+def _count_elementwise(frame: Frame, operation: str, result: object) -> None:
+    if frame.tally is not None and isinstance(result, Tensor) and result.is_floating_point():
+        frame.count_elementwise(operation, result.numel())
+
+
 def _count_exact(frame: Frame, operation: str, args: Sequence[Any], result: object) -> None:
     if operation in ELEMENTWISE:
-        if isinstance(result, Tensor) and result.is_floating_point():
-            frame.count_elementwise(operation.strip("_"), result.numel())
+        _count_elementwise(frame, operation.strip("_"), result)
     elif reason := why_exact(operation):
         is_unary = operation == "einsum" and isinstance(args[0], str) and "," not in args[0]
         if not is_unary:
