@@ -83,6 +83,11 @@ GPU = {
         f"{PROMPT} {formats('nvfp4', 'nvfp4')} -m trunc:frac=2,cut=1",
         60,
     ),
+    "ports": Measurement(
+        "… a random table with `e4m3` ports",
+        f"{PROMPT} {formats('e4m3', 'e4m3')} -m random-e4m3",
+        3,
+    ),
     "int4": Measurement(
         "… `int8` by `int4:group=128`, exact", f"{PROMPT} {formats('int8', 'int4:group=128')}"
     ),

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "anymul/multiplier.hpp"
+#include "arithmetic/format.hpp"
 #include "command.hpp"
 #include "core/fail.hpp"
 #include "import/source.hpp"
@@ -45,6 +46,9 @@ class Import final : public Command {
         {"--signed", &signed_, "The operands and the product are two's complement"},
         {"--unsigned", &unsigned_, "They are unsigned"},
         {"--bits", &bits_, "The widths of a C model's operands, as 8 or 8x4"},
+        {"--x-format", &ports_.x, "For a circuit on whole floats: the format of x, such as e4m3"},
+        {"--w-format", &ports_.w, "That of w"},
+        {"--product-format", &ports_.product, "That of the product"},
         {"--swap", &swap_, "Exchange x and w"},
         {"--name", &name_, "The multiplier's name; by default the module's or the function's"},
         {"--power", &costs_.power_mw, "In mW"},
@@ -59,6 +63,7 @@ class Import final : public Command {
     if (!(timeout_ > 0 && timeout_ <= kLongestTimeout))
       fail("--timeout must be above 0 and at most {}", kLongestTimeout);
     if (signed_ && unsigned_) fail("--signed and --unsigned exclude each other");
+    if (has_ports()) check_ports();
     const FileKind kind = file_kind(files_[0]);
     Multiplier multiplier =
         is_circuit(kind) || is_c_model(kind) ? from_source(kind) : from_string();
@@ -78,12 +83,49 @@ class Import final : public Command {
   }
 
  private:
+  [[nodiscard]] bool has_ports() const { return ports_ != FloatPorts{}; }
+
+  /// Bit patterns have the widths of their formats, and no sign.
+  void check_ports() {
+    if (ports_.x.empty() || ports_.w.empty() || ports_.product.empty())
+      fail("float ports need all of --x-format, --w-format and --product-format");
+    if (signed_ || unsigned_ || !bits_.empty())
+      fail("float ports exclude --signed, --unsigned and --bits");
+    bits_ = fmt::format("{}x{}", bits_of(ports_.x), bits_of(ports_.w));
+    unsigned_ = true;
+  }
+
+  static int bits_of(const std::string& port) { return Format(port).details().element.bits; }
+
+  /// The formats are those of the file's own ports, before --swap.
+  [[nodiscard]] Multiplier with_ports(std::span<const std::int64_t> patterns,
+                                      const Widths& widths) const {
+    if (widths != Widths{bits_of(ports_.x), bits_of(ports_.w)}) {
+      fail("the operands have {} and {} bits, but {} and {} have {}", widths.x, widths.w, ports_.x,
+           ports_.w, bits_);
+    }
+    const Multiplier multiplier = Multiplier::from_float_table(patterns, ports_);
+    return swap_ ? multiplier.swapped() : multiplier;
+  }
+
+  [[nodiscard]] Multiplier with_ports(StoredTable table, bool is_circuit) const {
+    const int bits = bits_of(ports_.product);
+    if (is_circuit && table.element_bits != bits) {
+      fail("the product has {} bits, but {} has {}", table.element_bits, ports_.product, bits);
+    }
+    // A signed C type of the product's width holds its bit pattern as a negative number.
+    for (std::int64_t& pattern : table.values) {
+      if (pattern < 0 && table.element_bits == bits) pattern += std::int64_t{1} << bits;
+    }
+    return with_ports(table.values, table.widths);
+  }
+
   /// The flags that are options of a multiplier string too.
   [[nodiscard]] std::string reading_options() const {
     std::vector<std::string> options;
     if (signed_ || unsigned_) options.emplace_back(signed_ ? "signed" : "unsigned");
     if (!bits_.empty()) options.push_back("bits=" + bits_);
-    if (swap_) options.emplace_back("swap");
+    if (swap_ && !has_ports()) options.emplace_back("swap");
     return fmt::format("{}", fmt::join(options, ","));
   }
 
@@ -93,7 +135,10 @@ class Import final : public Command {
     if (options.empty()) return files_[0];
     const bool has_options =
         !std::filesystem::exists(files_[0]) && files_[0].find(':') != std::string::npos;
-    return fmt::format("{}{}{}", files_[0], has_options ? ',' : ':', options);
+    const Multiplier read = fmt::format("{}{}{}", files_[0], has_options ? ',' : ':', options);
+    if (!has_ports()) return read;
+    return with_ports(read.table(), {read.x_bits(), read.w_bits()})
+        .with_name(std::filesystem::path(files_[0]).stem());
   }
 
   Multiplier from_source(FileKind kind) {
@@ -113,8 +158,9 @@ class Import final : public Command {
 
     const std::string stem = std::filesystem::path(files_[0]).stem();
     const std::string text = read_file(files_[0], kMaxMultiplierFileBytes);
-    return multiplier_from_stored(table, hints_from_name(top).widths ? top : stem,
-                                  reading_options())
+    return (has_ports() ? with_ports(table, is_circuit(kind))
+                        : multiplier_from_stored(table, hints_from_name(top).widths ? top : stem,
+                                                 reading_options()))
         .with_name(top)
         .with_costs({commented_cost(text, "PDK45_PWR", "mW"),
                      commented_cost(text, "PDK45_AREA", "um2"),
@@ -143,6 +189,7 @@ class Import final : public Command {
   std::string bits_;
   std::string name_;
   Source source_;
+  FloatPorts ports_;
   CircuitCosts costs_;
   double timeout_ = 120;
   bool signed_ = false;

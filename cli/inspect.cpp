@@ -42,6 +42,10 @@ Problem typical_layer(const Multiplier& multiplier, Device device) {
       .w = TensorSpec::dense(operand_type(multiplier, multiplier.w_bits()),
                              {kChannels, kChannels, 3, 3}, device, Layout::channels_last)};
   Options options{.multiplier = multiplier};
+  if (const auto ports = multiplier.ports()) {
+    options.x_format = ports->x;
+    options.w_format = ports->w;
+  }
   if (!is_float(operands.x.dtype) &&
       multiplier.model().largest_product() > INT32_MAX / (9 * kChannels)) {
     options.out_dtype = DType::i64;
@@ -92,6 +96,14 @@ Json factors_report(const Multiplier::Model& model) {
   } else if (const FloatTerms* floats = model.float_terms()) {
     for (const FloatTerm& term : floats->terms)
       report["terms"].push_back({{"x", term.x}, {"w", term.w}});
+  } else if (model.core().format == OperandFormat::float_ports && model.port_terms() != nullptr) {
+    const PortTerms& terms = *model.port_terms();
+    for (std::size_t first = 0; first < terms.x.size(); first += kByteCodes) {
+      const auto factor = [&](const std::vector<float>& all) {
+        return std::vector(&all[first], &all[first] + kByteCodes);
+      };
+      report["terms"].push_back({{"x", factor(terms.x)}, {"w", factor(terms.w)}});
+    }
   }
   return report;
 }
@@ -103,10 +115,12 @@ Json or_null(const std::optional<T>& value) {
 
 Json report_on(const Multiplier& multiplier, Device device) {
   const ErrorMetrics metrics = multiplier.metrics();
+  const std::optional<FloatPorts> ports = multiplier.ports();
   return {{"name", multiplier.name()},
           {"format", to_string(multiplier.format())},
           {"x_bits", multiplier.x_bits()},
           {"w_bits", multiplier.w_bits()},
+          {"ports", ports ? Json{ports->x, ports->w, ports->product} : Json()},
           {"reading", multiplier.reading()},
           {"fingerprint", multiplier.fingerprint()},
           {"mae", metrics.mae},
@@ -140,9 +154,13 @@ std::vector<std::pair<std::string, std::string>> summary(const Json& report) {
   const auto percent = [&](const char* key) {
     return fmt::format("{:.4g}%", 100 * report[key].get<double>());
   };
+  const Json& ports = report["ports"];
   const std::string bits =
-      report["x_bits"] == 0 ? ""
-                            : fmt::format(" {}x{}", cell(report["x_bits"]), cell(report["w_bits"]));
+      !ports.is_null()
+          ? fmt::format(" {} x {} -> {}", cell(ports[0]), cell(ports[1]), cell(ports[2]))
+      : report["x_bits"] == 0
+          ? ""
+          : fmt::format(" {}x{}", cell(report["x_bits"]), cell(report["w_bits"]));
   return {{"name", cell(report["name"])},
           {"format", cell(report["format"]) + bits},
           {"MAE", cell(report["mae"])},

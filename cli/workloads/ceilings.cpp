@@ -36,6 +36,7 @@ std::optional<Work> work_of(const Result& result) {
   }
   const int terms = multiplier.terms().value_or(0);
   if (terms == 0) return {};
+  if (multiplier.ports()) return Work{DType::bf16, false, terms};
   if (multiplier.format() != OperandFormat::floating) return Work{DType::i8, false, terms};
   const FloatTerms* float_terms = multiplier.model().float_terms();
   const bool narrow = float_terms != nullptr && float_terms->significant_bits <= kBf16Bits;

@@ -21,11 +21,20 @@ Multiplier random_table(int bits) {
   return Multiplier::from_table(table, bits, bits);
 }
 
+/// Its products are any finite e4m3.
+Multiplier random_float_table() {
+  std::vector<std::int64_t> table = random_table(8).table();
+  for (std::int64_t& pattern : table) pattern = pattern % 0x7f | (pattern & 0x80);
+  return Multiplier::from_float_table(table, {"e4m3", "e4m3", "e4m3"});
+}
+
 std::vector<Multiplier> load_multipliers(const std::vector<std::string>& words) {
   std::vector<Multiplier> loaded;
   for (const std::string& word : words) {
     if (word == "random" || word == "random12") {
       loaded.push_back(random_table(word == "random" ? 8 : 12).with_name(word));
+    } else if (word == "random-e4m3") {
+      loaded.push_back(random_float_table().with_name(word));
     } else if (std::filesystem::is_directory(word)) {
       for (const std::string& path : multiplier_files(word)) loaded.emplace_back(path);
     } else {
@@ -114,8 +123,8 @@ std::vector<Option> Selection::options() {
   return {
       {"workloads", &workload_words, kWorkloadHelp},
       {"-m,--multiplier", &multipliers,
-       "Multiplier strings, files, folders of files, or a full-rank table: random, or random12 of "
-       "12 bits"},
+       "Multiplier strings, files, folders of files, or a full-rank table: random, random12 of "
+       "12 bits, or random-e4m3 with float ports"},
       {"--dtype", &dtypes, "Types of the operands, such as float16; auto suits the multiplier"},
       {"--x-format", &x_format, "Quantises x inside the timing, as int8 or mxfp4 do"},
       {"--w-format", &w_format, "Quantises w ahead, as int4:group=32 does"},

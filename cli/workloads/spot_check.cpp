@@ -5,6 +5,7 @@
 
 #include "arithmetic/epilogue.hpp"
 #include "multiplier/model.hpp"
+#include "multiplier/ports.hpp"
 #include "multiplier/product.hpp"
 
 namespace anymul::cli {
@@ -16,6 +17,12 @@ constexpr std::int64_t kSmallOutput = 1 << 20;
 double product_of(const Multiplier& multiplier, double x, double w) {
   if (multiplier.format() == OperandFormat::native) return x * w;
   const Core& shape = multiplier.model().core();
+  if (shape.format == OperandFormat::float_ports) {
+    const PortFormats ports = PortFormats::of(shape);
+    return multiplier.model()
+        .port_products()[FloatCoder(ports.x).encode(static_cast<float>(x)) * kByteCodes +
+                         FloatCoder(ports.w).encode(static_cast<float>(w))];
+  }
   return visit_core(shape, [&](const auto& core) -> double {
     if (shape.format == OperandFormat::floating) {
       return float_product(shape, core, static_cast<float>(x), static_cast<float>(w));

@@ -19,9 +19,10 @@ enum class OperandFormat : std::uint8_t {
   signed_int = 2,      ///< two's complement codes
   sign_magnitude = 3,  ///< an unsigned core on the magnitudes, with an exact sign
   floating = 4,        ///< an unsigned core on the significands, with exact sign and exponent
+  float_ports = 5,  ///< the bit patterns of small floats go in, and that of their product comes out
 };
 
-/// "native", "unsigned", "signed", "signmag" or "float".
+/// "native", "unsigned", "signed", "signmag", "float" or "float_ports".
 ANYMUL_EXPORT std::string_view to_string(OperandFormat format);
 
 /// `scale * x[a] * w[b]` for the operands' bit patterns a and b.
@@ -29,6 +30,15 @@ struct Term {
   std::int64_t scale = 1;
   std::vector<std::int32_t> x;
   std::vector<std::int32_t> w;
+};
+
+/// The element formats of a circuit's ports, such as "e4m3". The operands have 8 bits at most.
+struct FloatPorts {
+  std::string x;
+  std::string w;
+  std::string product;
+
+  friend bool operator==(const FloatPorts&, const FloatPorts&) = default;
 };
 
 /// What the circuit costs, where that is known.
@@ -41,7 +51,8 @@ struct CircuitCosts {
 };
 
 /// Statistics of T(x, w) - x * w over equally likely operands. In the float format those are the
-/// significands as integers, each with its leading one.
+/// significands as integers, each with its leading one. With float ports they are the formats'
+/// finite values, and a product that is not finite counts only in `ep`.
 struct ErrorMetrics {
   double mae = 0;   ///< mean absolute error
   double wce = 0;   ///< worst-case absolute error
@@ -77,6 +88,10 @@ class Multiplier {
   ANYMUL_EXPORT static Multiplier from_terms(std::span<const Term> terms, int x_bits, int w_bits,
                                              OperandFormat format = OperandFormat::unsigned_int);
 
+  /// `table[x << w_bits | w]` is the bit pattern of the product.
+  ANYMUL_EXPORT static Multiplier from_float_table(std::span<const std::int64_t> table,
+                                                   const FloatPorts& ports);
+
   /// Writes a versioned file, by convention NAME.anymul, whose path then names this multiplier.
   ANYMUL_EXPORT void save(const std::string& path) const;
   /// What `save` writes, and its inverse.
@@ -94,6 +109,8 @@ class Multiplier {
   /// How a table file was read and why, in words. Empty for other multipliers.
   [[nodiscard]] ANYMUL_EXPORT const std::string& reading() const;
   [[nodiscard]] ANYMUL_EXPORT OperandFormat format() const;
+  /// Nothing unless the format is `float_ports`.
+  [[nodiscard]] ANYMUL_EXPORT std::optional<FloatPorts> ports() const;
   /// The core's widths: `frac` in the float format, without the sign in sign-magnitude.
   [[nodiscard]] ANYMUL_EXPORT int x_bits() const;
   [[nodiscard]] ANYMUL_EXPORT int w_bits() const;

@@ -15,7 +15,7 @@ struct ScaleSet {
   /// fp32, with the codes' axes. Each has the codes' size or 1, or along the sum one for each
   /// group.
   std::optional<T> scales;
-  std::optional<T> zero_points;   ///< int32, laid out as `scales`; unsigned formats only
+  std::optional<T> zero_points;   ///< int32, 0 to 2^bits, laid out as `scales`; unsigned only
   std::optional<T> tensor_scale;  ///< one fp32; `nvfp4` only
 
   friend bool operator==(const ScaleSet&, const ScaleSet&) = default;

@@ -46,6 +46,7 @@ class OperandFormat(enum.Enum):
     signed = 2
     signmag = 3
     float = 4
+    float_ports = 5
 
 class Multiplier:
     name: bytes
@@ -55,10 +56,15 @@ class Multiplier:
     x_bits: int
     w_bits: int
     fingerprint: str
+    ports: tuple[str, str, str] | None
     def __init__(self, text: bytes, /) -> None: ...
     @staticmethod
     def from_table(
         table: NDArray[np.int64], x_bits: int, w_bits: int, format: OperandFormat, /
+    ) -> Multiplier: ...
+    @staticmethod
+    def from_float_table(
+        table: NDArray[np.int64], x: str, w: str, product: str, /
     ) -> Multiplier: ...
     @staticmethod
     def from_bytes(saved: bytes, /) -> Multiplier: ...

@@ -17,7 +17,8 @@ from anymul import _core
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Format: TypeAlias = Literal["native", "unsigned", "signed", "signmag", "float"]
+Format: TypeAlias = Literal["native", "unsigned", "signed", "signmag", "float", "float_ports"]
+Ports: TypeAlias = tuple[str, str, str]
 Table: TypeAlias = NDArray[np.int64]
 
 _TABLE_FORMATS = ("unsigned", "signed", "signmag", "float")
@@ -84,6 +85,14 @@ def _table_format(signed: bool, format: Format | None) -> Format:
     return format
 
 
+def _port_widths(ports: Ports, signed: bool, format: Format | None) -> tuple[int, int]:
+    if signed or format is not None:
+        raise ValueError("ports excludes signed and format")
+    if isinstance(ports, str) or len(ports) != 3:
+        raise ValueError(f"ports must be the formats of x, w and the product, not {ports!r}")
+    return _core.Format(ports[0]).bits, _core.Format(ports[1]).bits
+
+
 def _whole_numbers(table: ArrayLike) -> Table:
     values = np.asarray(table)
     if values.dtype.kind not in "iuf":
@@ -123,16 +132,28 @@ class Multiplier:
 
     @classmethod
     def from_table(
-        cls, table: ArrayLike, signed: bool = False, *, format: Format | None = None
+        cls,
+        table: ArrayLike,
+        signed: bool = False,
+        *,
+        format: Format | None = None,
+        ports: Ports | None = None,
     ) -> Multiplier:
         """From `table[x][w]`, of 2 to 12 bits a side. A signed one is indexed by two's complement.
 
         `format="signmag"` or `"float"` applies an unsigned table to magnitudes or significands.
+        With `ports`, the float formats of x, w and the product, all three are bit patterns.
         """
         values = _whole_numbers(table)
         bits = [size.bit_length() - 1 for size in values.shape]
         if values.ndim != 2 or any(size.bit_count() != 1 for size in values.shape):
             raise ValueError(f"a table's shape must be two powers of two, not {values.shape}")
+        if ports is not None:
+            if (widths := _port_widths(ports, signed, format)) != tuple(bits):
+                raise ValueError(
+                    f"the ports have {widths} bits, but the table's shape is {values.shape}"
+                )
+            return _wrap(_core.Multiplier.from_float_table(values, *ports))
         native_format = _core.OperandFormat[_table_format(signed, format)]
         return _wrap(_core.Multiplier.from_table(values, bits[0], bits[1], native_format))
 
@@ -144,20 +165,24 @@ class Multiplier:
         signed: bool = False,
         *,
         format: Format | None = None,
+        ports: Ports | None = None,
     ) -> Multiplier:
         """From `function(x, w)`, called once on two int64 arrays that hold every operand pair.
 
         `bits` is one width, or x's and w's. With `signed`, the operands have their true signs.
+        With `ports`, as for `from_table`, the formats give the widths.
         """
+        if ports is not None:
+            bits = _port_widths(ports, signed, format)
         widths = tuple(bits) if isinstance(bits, tuple | list) else (bits, bits)
         if len(widths) != 2 or not all(2 <= width <= _MAX_TABLE_BITS for width in widths):
             raise ValueError(f"bits must be one or two widths from 2 to 12, not {bits!r}")
-        format = _table_format(signed, format)
-        x, w = np.meshgrid(*(_operand_values(n, format == "signed") for n in widths), indexing="ij")
+        is_signed = _table_format(signed, format) == "signed"
+        x, w = np.meshgrid(*(_operand_values(n, is_signed) for n in widths), indexing="ij")
         table = np.asarray(function(x, w))
         if table.shape != x.shape:
             raise ValueError(f"the function must return the shape {x.shape}, not {table.shape}")
-        return cls.from_table(table, format=format)
+        return cls.from_table(table, signed, format=format, ports=ports)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a versioned file, by convention NAME.anymul, with the name and the costs."""
@@ -196,6 +221,11 @@ class Multiplier:
     @property
     def format(self) -> Format:
         return cast("Format", self._native.format.name)
+
+    @property
+    def ports(self) -> Ports | None:
+        """The formats of x, w and the product, if the circuit has float ports."""
+        return self._native.ports
 
     @property
     def x_bits(self) -> int:

@@ -75,11 +75,24 @@ void bind_multiplier(nb::module_& module) {
       .value("unsigned", OperandFormat::unsigned_int)
       .value("signed", OperandFormat::signed_int)
       .value("signmag", OperandFormat::sign_magnitude)
-      .value("float", OperandFormat::floating);
+      .value("float", OperandFormat::floating)
+      .value("float_ports", OperandFormat::float_ports);
 
   nb::class_<Multiplier>(module, "Multiplier")
       .def("__init__", parse)
       .def_static("from_table", from_table)
+      .def_static("from_float_table",
+                  [](const Table& table, std::string x, std::string w, std::string product) {
+                    return Multiplier::from_float_table(
+                        {table.data(), table.size()},
+                        {std::move(x), std::move(w), std::move(product)});
+                  })
+      .def_prop_ro("ports",
+                   [](const Multiplier& self) {
+                     const auto ports = self.ports();
+                     return ports ? std::optional(std::tuple(ports->x, ports->w, ports->product))
+                                  : std::nullopt;
+                   })
       .def_static("from_bytes",
                   [](const nb::bytes& saved) { return Multiplier::from_bytes(text_of(saved)); })
       .def("to_bytes", [](const Multiplier& self) { return bytes_of(self.to_bytes()); })

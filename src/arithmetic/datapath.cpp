@@ -91,13 +91,15 @@ bool Datapath::is_integer() const {
 
 Features Datapath::features() const {
   const bool integers = is_integer();
-  Features used{is_exact() ? (integers ? Feature::exact_integers : Feature::exact_floats)
-                : integers ? Feature::approximate_integers
-                           : Feature::approximate_floats};
+  const bool has_ports = options.multiplier.format() == OperandFormat::float_ports;
+  Features used{is_exact()  ? (integers ? Feature::exact_integers : Feature::exact_floats)
+                : has_ports ? Feature::float_ports
+                : integers  ? Feature::approximate_integers
+                            : Feature::approximate_floats};
   used.add(Feature::float64, x.dtype == DType::f64 || w.dtype == DType::f64);
   used.add(Feature::quantized_operands, x.quantized || w.quantized);
   used.add(Feature::ordered_sums, options.precision == Precision::ordered && !integers);
-  used.add(Feature::coded_floats, x.element.exists());
+  used.add(Feature::coded_floats, x.element.exists() && !has_ports);
   used.add(Feature::zero_points,
            x.zero_point() != 0 || w.zero_point() != 0 || w_zero_point.has_value());
   used.add(Feature::alpha, has_alpha);

@@ -143,8 +143,11 @@ struct FilterTerms {
 
 /// From the sum of T(x, w) to that of T(x, w) - zx * w - zw * x + zx * zw. `offset` has the terms
 /// with zx.
-ANYMUL_HD std::int64_t without_zero_points(std::int64_t sum, std::int64_t offset,
-                                           std::int64_t w_zero_point, std::int64_t window_sum) {
+template <class Integer = std::int64_t>
+ANYMUL_HD Integer without_zero_points(std::type_identity_t<Integer> sum,
+                                      std::type_identity_t<Integer> offset,
+                                      std::type_identity_t<Integer> w_zero_point,
+                                      std::type_identity_t<Integer> window_sum) {
   return sum + offset - w_zero_point * window_sum;
 }
 

@@ -15,6 +15,8 @@ std::string_view name_of(Feature feature) {
       return "float multipliers other than the exact multiplier";
     case Feature::approximate_integers:
       return "integer multipliers other than the exact multiplier";
+    case Feature::float_ports:
+      return "circuits with float ports";
     case Feature::float64:
       return "float64 operands";
     case Feature::quantized_operands:

@@ -11,11 +11,12 @@
 namespace anymul {
 
 enum class Feature : std::uint8_t {
-  // Products. A datapath has exactly one of these four.
+  // Products. A datapath has exactly one of these five.
   exact_floats,
   exact_integers,
   approximate_floats,
   approximate_integers,
+  float_ports,
   // Operands and sums.
   float64,
   quantized_operands,
@@ -76,16 +77,17 @@ class Features {
   std::uint64_t bits_ = 0;
 };
 
+/// Those of numbers. A circuit with float ports multiplies bit patterns.
 inline constexpr Features kEveryProduct{Feature::exact_floats, Feature::exact_integers,
                                         Feature::approximate_floats, Feature::approximate_integers};
 
 /// What is over and done with once a sum is finished. Every other feature, a new one too, counts as
 /// a step of the epilogue, and so turns off the shortcuts that skip those.
 inline constexpr Features kSumFeatures =
-    kEveryProduct | Features{Feature::float64,      Feature::quantized_operands,
-                             Feature::wide_codes,   Feature::wide_sums,
-                             Feature::ordered_sums, Feature::coded_floats,
-                             Feature::group_scales};
+    kEveryProduct | Features{Feature::float_ports,        Feature::float64,
+                             Feature::quantized_operands, Feature::wide_codes,
+                             Feature::wide_sums,          Feature::ordered_sums,
+                             Feature::coded_floats,       Feature::group_scales};
 
 /// The steps of an epilogue without formats.
 inline constexpr Features kFilterSteps{Feature::zero_points,

@@ -6,7 +6,9 @@
 
 #include "core/fail.hpp"
 #include "io/text.hpp"
+#include "multiplier/model.hpp"
 #include "multiplier/option_list.hpp"
+#include "multiplier/ports.hpp"
 
 namespace anymul {
 namespace {
@@ -159,14 +161,21 @@ void check_elements(std::string_view operation, const Multiplier& multiplier,
                     const ElementFormat& x, const ElementFormat& w, std::string_view x_name,
                     std::string_view w_name) {
   if (multiplier.format() == OperandFormat::native) return;
-  const auto check = [&](std::string_view name, const ElementFormat& element, int bits) {
-    const std::string expected = misfit(multiplier.format(), bits, element);
+  const auto check = [&](std::string_view name, const ElementFormat& element, int bits,
+                         ElementFormat PortFormats::*port) {
+    std::string expected;
+    if (multiplier.format() != OperandFormat::float_ports) {
+      expected = misfit(multiplier.format(), bits, element);
+    } else if (const ElementFormat own = PortFormats::of(multiplier.model().core()).*port;
+               own != element) {
+      expected = "only " + own.name();
+    }
     if (expected.empty()) return;
     fail("{}: {} is in {}, but there multiplier {} takes {}; give it such a format", operation,
          name, element.name(), multiplier.name(), expected);
   };
-  check(x_name, x, multiplier.x_bits());
-  check(w_name, w, multiplier.w_bits());
+  check(x_name, x, multiplier.x_bits(), &PortFormats::x);
+  check(w_name, w, multiplier.w_bits(), &PortFormats::w);
 }
 
 }  // namespace anymul

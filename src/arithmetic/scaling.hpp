@@ -104,6 +104,11 @@ class BlockCoder {
     }
   }
 
+  [[nodiscard]] bool makes_integers() const { return !element_.is_float(); }
+  [[nodiscard]] ANYMUL_HD Quantizer quantizer(const BlockScale& by) const {
+    return {{by.zero_point, least_code_, most_code_}, by.scale};
+  }
+
   /// Under a scale that is NaN, every code is 0.
   template <int kCount>
   ANYMUL_HD void encode(const BlockScale& by, const float (&values)[kCount],
@@ -111,8 +116,8 @@ class BlockCoder {
     if (is_nan(by.scale) || is_nan(by.tensor_scale)) {
       for (std::int32_t& code : codes) code = 0;
     } else if (!element_.is_float()) {
-      const Quantizer quantizer({by.zero_point, least_code_, most_code_}, by.scale);
-      for (int i = 0; i < kCount; ++i) codes[i] = quantizer(values[i]);
+      const Quantizer code_of = quantizer(by);
+      for (int i = 0; i < kCount; ++i) codes[i] = code_of(values[i]);
     } else {
       // NVFP4 is defined by its reciprocal, unless that overflows. A power of two has an exact one.
       const float reciprocal = 1 / by.tensor_scale / by.scale;

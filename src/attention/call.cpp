@@ -44,7 +44,7 @@ class AttentionCall::Steps {
             .alpha = options.scale.value_or(1 / std::sqrt(static_cast<double>(sizes_.channels))),
             .x_format = sides_.q.format,
             .w_format = sides_.k.format},
-        pv_{.multiplier = options.pv.multiplier, .precision = options.pv.precision},
+        pv_{.multiplier = sides_.pv_multiplier, .precision = options.pv.precision},
         where_(where) {
     if (where.weights != nullptr) fail("attention: it has no weights to prepare");
     if (!sides_.mixes_integers) {
@@ -104,7 +104,8 @@ class AttentionCall::Steps {
       };
       multiply(stages_->scoring(block, memory, workspace), qk_, plans_[index].first);
       const SoftmaxPass softmax = stages_->softmax_of(block, memory, workspace);
-      backend.run(&softmax, stream);
+      const PlainSoftmaxPass plain{softmax};
+      backend.run(softmax.is_plain() ? AnyPass(&plain) : AnyPass(&softmax), stream);
       multiply(stages_->mixing(block, memory, workspace), pv_, plans_[index].second);
       const MixPass mix = stages_->mix_of(softmax, memory, workspace, out);
       backend.run(&mix, stream);

@@ -5,6 +5,7 @@
 #include "arithmetic/datapath.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "multiplier/model.hpp"
 
 namespace anymul::attending {
 namespace {
@@ -133,6 +134,12 @@ Sides::Sides(const AttentionOptions& options, DType dtype, const Sizes& sizes) {
   check_elements(kOperation, options.qk.multiplier, q.recipe.element, k.recipe.element, "q", "k");
   check_elements(kOperation, options.pv.multiplier, p.recipe.element, v.recipe.element,
                  "each probability", "v");
+
+  pv_multiplier = options.pv.multiplier;
+  if (pv_multiplier.format() == OperandFormat::float_ports) {
+    pv_multiplier = {pv_multiplier.model().with_absent_code(), pv_multiplier.label()};
+    masked_code = 1 << (pv_multiplier.x_bits() - 1);
+  }
 
   Scaling& of_p = p.recipe.scaling;
   Scaling& of_v = v.recipe.scaling;

@@ -113,7 +113,7 @@ Product Stages::mixing(const AttentionBlock& block, const BlockMemory& memory,
 
 SoftmaxPass Stages::softmax_of(const AttentionBlock& block, const BlockMemory& memory,
                                std::byte* workspace) const {
-  constexpr int kRunsPerThread = 4;
+  constexpr int kRunsPerThread = 6;
   const auto& [element, scaling, fixed] = sides_.p.recipe;
   const auto* zero_points = sides_.mixes_integers
                                 ? Encoded::address<std::int32_t>(v_.scales.zero_points, workspace)
@@ -129,6 +129,7 @@ SoftmaxPass Stages::softmax_of(const AttentionBlock& block, const BlockMemory& m
           .fixed = {fixed ? fixed->scale : 1},
           .code_dtype = sides_.p.dtype,
           .span_keys = block.keys / memory.spans,
+          .masked_code = sides_.masked_code,
           .v_scales = Encoded::address<float>(v_.scales.scales, workspace),
           .folds_v_scales = sides_.folds_v_scales,
           .v_zero_points = zero_points,
@@ -155,10 +156,12 @@ ZeroProducts Stages::zero_products(std::byte* workspace) const {
 MixPass Stages::mix_of(const SoftmaxPass& softmax, const BlockMemory& memory, std::byte* workspace,
                        const TensorView& out) const {
   const std::optional<Quantization>& fixed = sides_.v.recipe.fixed;
-  return {.teams = {static_cast<int>(softmax.teams.count * sizes_.v_channels), 1, kRun},
+  const int part_runs = ceil_div(softmax.block.part_channels, kRun);
+  const int runs = softmax.block.parts * part_runs;
+  return {.teams = {softmax.teams.count * runs, 1, kRun},
           .block = softmax.block,
-          .channels = FastDivisor(sizes_.v_channels),
-          .part_channels = FastDivisor(softmax.block.part_channels),
+          .runs = FastDivisor(runs),
+          .part_runs = FastDivisor(part_runs),
           .terms = softmax.terms,
           .zero_products = zero_products(workspace),
           .sums = workspace + memory.sums,

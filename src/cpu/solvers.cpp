@@ -172,7 +172,8 @@ constexpr Solver kSolvers[] = {
                                 Feature::wide_codes, Feature::ordered_sums},
      offer_lookup, build_variant, describe_variant},
     {"direct", kAnyProductInOrder, offer_direct, build_direct, describe_variant},
-    {"per-product", kAnyProductInOrder, offer_per_product, build_variant, describe_variant},
+    {"per-product", kAnyProductInOrder | Features{Feature::float_ports}, offer_per_product,
+     build_variant, describe_variant},
     {"winograd", winograd::kSupported, offer_winograd<4>, build_winograd<4>, describe_tiling},
     {"winograd-2x2", winograd::kSupported, offer_winograd<2>, build_winograd<2>, describe_tiling},
 };

@@ -8,6 +8,7 @@
 #include "arithmetic/format.hpp"
 #include "lowering/chain.hpp"
 #include "multiplier/factorize/element_terms.hpp"
+#include "multiplier/limits.hpp"
 #include "passes/expand.hpp"
 
 namespace anymul::lowering {
@@ -29,12 +30,29 @@ struct Side {
   bool may_be_infinite;
   bool folds_scales = false;
   ElementFactors factors;
+  std::vector<float> table;  ///< for `ExpandPass::factors`
   ExpandPass pass;
   std::size_t bytes = 0;  ///< 0 if the operand stays where it is
 
   template <class Strides>
   Side(const OperandType& operand, const std::optional<Format>& format,
        const GroupScales<Strides>& groups);
+
+  /// A byte's factors are quicker to look up than to work out.
+  void tabulate() {
+    table = factors.values;
+    if (pass.by_code || size_of(type.dtype) > 1 || has_zero_points) return;
+    ExpandPass on_host = pass;
+    on_host.factors = factors.values.empty() ? nullptr : factors.values.data();
+    table.clear();
+    for (int term = 0; term < pass.terms; ++term) {
+      for (int byte = 0; byte < kByteCodes; ++byte) {
+        const int code = type.dtype == DType::i8 ? static_cast<std::int8_t>(byte) : byte;
+        table.push_back(on_host.factor(pass.coder.element(code, 0), term));
+      }
+    }
+    pass.by_code = true;
+  }
 
   [[nodiscard]] bool scales_by_powers_of_two() const {
     return !has_scales || scaling.by_powers_of_two();
@@ -102,6 +120,15 @@ struct Expansion {
 
  private:
   void lift(const Multiplier& multiplier) {
+    if (multiplier.format() == OperandFormat::float_ports) {
+      const PortTerms& terms = *multiplier.model().port_terms();
+      x.factors = {kByteBits, terms.x};
+      w.factors = {kByteBits, terms.w};
+      x.pass.terms = w.pass.terms = terms.count();
+      x.pass.by_code = w.pass.by_code = true;
+      inner.datapath.options.multiplier = Multiplier();
+      return;
+    }
     auto terms = find_element_terms(multiplier.model(), x.type.element.fraction_bits,
                                     w.type.element.fraction_bits);
     if (!terms) return;
@@ -142,6 +169,7 @@ struct Expansion {
       pass.out_dtype = dtype;
       pass.coder = BlockCoder(side.type.element, ScaleRule::fixed);
       pass.fraction_bits = side.factors.fraction_bits;
+      side.tabulate();
       std::vector<Loop> loops{
           {ceil_div<std::int64_t>(from.channels, kRun), {kRun * pass.code_stride, kRun, 0, kRun}}};
       std::int64_t size = pass.terms * aligned;
@@ -192,8 +220,8 @@ class Expanded final : public Kernel {
       : product_(std::move(product)),
         expansion_(std::move(expansion)),
         backend_(*backend),
-        x_factors_(backend_.upload(std::as_bytes(std::span(expansion_->x.factors.values)))),
-        w_factors_(backend_.upload(std::as_bytes(std::span(expansion_->w.factors.values)))),
+        x_factors_(backend_.upload(std::as_bytes(std::span(expansion_->x.table)))),
+        w_factors_(backend_.upload(std::as_bytes(std::span(expansion_->w.table)))),
         weight_bytes_(block_bytes(inner.packed_weight_bytes)),
         workspace_bytes_(block_bytes(inner.workspace_bytes)) {}
 
@@ -265,6 +293,12 @@ Answer expanded(const Target& target, const Task& task) {
   const bool may_lift = supports.has(Feature::exact_floats) &&
                         supports.has(Feature::exact_integers) &&
                         !supports.has(Feature::ordered_sums);
+  if (task.has(Feature::float_ports)) {
+    if (!may_lift || task.has(Feature::ordered_sums))
+      return {.declined = refusal(supports, task.features())};
+    if (task.multiplier().model().port_terms() == nullptr)
+      return {.declined = "the circuit does not separate"};
+  }
   const auto expansion = std::make_shared<const Expansion>(task, may_lift);
   const std::size_t x_bytes = expansion->x.bytes;
   const std::size_t w_bytes = expansion->w.bytes;

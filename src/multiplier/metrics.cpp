@@ -7,6 +7,7 @@
 #include "anymul/multiplier.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/model.hpp"
+#include "multiplier/ports.hpp"
 #include "multiplier/tabulate.hpp"
 
 namespace anymul {
@@ -16,55 +17,77 @@ constexpr int kSampleBits = 22;
 
 class Tally {
  public:
-  explicit Tally(const Core& core) : product_{core} {
-    metrics_.commutative = core.x_bits == core.w_bits;
-  }
+  explicit Tally(bool may_commute) { metrics_.commutative = may_commute; }
 
-  void add(std::uint32_t x, std::uint32_t w) {
-    const Core& core = product_.core;
-    const bool is_signed = core.format == OperandFormat::signed_int;
-    const std::int64_t a = operand_value(x, core.x_bits, is_signed);
-    const std::int64_t b = operand_value(w, core.w_bits, is_signed);
-    const std::uint64_t product = product_(x, w);
-    // Only the float format's products, which are never negative, can exceed int64.
-    const long double value = core.format == OperandFormat::floating
-                                  ? static_cast<long double>(product)
-                                  : static_cast<long double>(static_cast<std::int64_t>(product));
-    const long double exact = static_cast<long double>(a) * b;
+  void add(long double value, long double exact, bool commutes) {
     const auto error = static_cast<double>(value - exact);
-
     count_ += 1;
+    metrics_.ep += error != 0 ? 1 : 0;
+    metrics_.commutative = metrics_.commutative && commutes;
+    if (!std::isfinite(error)) return;
+    finite_count_ += 1;
     metrics_.mae += std::fabs(error);
     metrics_.wce = std::max(metrics_.wce, std::fabs(error));
-    metrics_.ep += error != 0 ? 1 : 0;
     metrics_.mse += error * error;
     metrics_.bias += error;
     if (exact != 0) {
       nonzero_count_ += 1;
       metrics_.mre += std::fabs(error / static_cast<double>(exact));
     }
-    metrics_.commutative = metrics_.commutative && product == product_(w, x);
+  }
+
+  void add(const Core& core, std::uint32_t x, std::uint32_t w) {
+    const bool is_signed = core.format == OperandFormat::signed_int;
+    const std::int64_t a = operand_value(x, core.x_bits, is_signed);
+    const std::int64_t b = operand_value(w, core.w_bits, is_signed);
+    const std::uint64_t product = AnyCore{core}(x, w);
+    // Only the float format's products, which are never negative, can exceed int64.
+    const long double value = core.format == OperandFormat::floating
+                                  ? static_cast<long double>(product)
+                                  : static_cast<long double>(static_cast<std::int64_t>(product));
+    add(value, static_cast<long double>(a) * b,
+        metrics_.commutative && product == AnyCore{core}(w, x));
   }
 
   [[nodiscard]] ErrorMetrics means() const {
     ErrorMetrics means = metrics_;
-    for (double* sum : {&means.mae, &means.ep, &means.mse, &means.bias}) *sum /= count_;
+    for (double* sum : {&means.mae, &means.mse, &means.bias}) *sum /= finite_count_;
+    means.ep /= count_;
     means.mre /= nonzero_count_;
     return means;
   }
 
  private:
-  AnyCore product_;
   ErrorMetrics metrics_;
   double count_ = 0;
+  double finite_count_ = 0;
   double nonzero_count_ = 0;
 };
+
+ErrorMetrics port_metrics(const Multiplier::Model& model) {
+  const PortFormats formats = PortFormats::of(model.core());
+  const FloatCoder x_coder(formats.x);
+  const FloatCoder w_coder(formats.w);
+  const std::span<const float> products = model.port_products();
+  Tally tally(formats.x == formats.w);
+  for (std::uint32_t x = 0; x >> formats.x.bits == 0; ++x) {
+    for (std::uint32_t w = 0; w >> formats.w.bits == 0; ++w) {
+      const double exact = double{x_coder.decode(x)} * w_coder.decode(w);
+      const float product = products[x * kByteCodes + w];
+      const float turned = products[w * kByteCodes + x];
+      if (std::isfinite(exact))
+        tally.add(product, exact, product == turned || (is_nan(product) && is_nan(turned)));
+    }
+  }
+  return tally.means();
+}
 
 }  // namespace
 
 ErrorMetrics Multiplier::metrics() const {
   const Core& core = model().core();
   if (core.format == OperandFormat::native) return {};
+  if (core.format == OperandFormat::float_ports) return port_metrics(model());
 
   const int fixed_bits = core.format == OperandFormat::floating ? 1 : 0;
   const int x_free = core.x_bits - fixed_bits;
@@ -73,9 +96,9 @@ ErrorMetrics Multiplier::metrics() const {
     const std::uint64_t above = std::uint64_t{1} << free;
     return static_cast<std::uint32_t>((bits & (above - 1)) + fixed_bits * above);
   };
-  Tally tally(core);
+  Tally tally(core.x_bits == core.w_bits);
   const auto add = [&](std::uint64_t pair) {
-    tally.add(operand(pair >> w_free, x_free), operand(pair, w_free));
+    tally.add(core, operand(pair >> w_free, x_free), operand(pair, w_free));
   };
 
   const bool exhaustive = x_free + w_free <= 2 * kMaxTableBits;

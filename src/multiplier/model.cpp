@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdlib>
 #include <list>
 #include <mutex>
@@ -12,6 +13,7 @@
 
 #include "multiplier/factorize/byte_terms.hpp"
 #include "multiplier/factorize/float_terms.hpp"
+#include "multiplier/factorize/port_terms.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/product.hpp"
 #include "multiplier/tabulate.hpp"
@@ -85,7 +87,9 @@ std::uint64_t largest_product_of(const Core& core, std::span<const std::int32_t>
 }
 
 std::vector<std::int32_t> byte_table_of(const Core& core) {
-  if (!has_byte_operands(core) || core.format == OperandFormat::floating) return {};
+  if (!has_byte_operands(core) || core.format == OperandFormat::floating ||
+      core.format == OperandFormat::float_ports)
+    return {};
   const auto code = [&](int bits, int byte) {
     const bool is_signed = core.format != OperandFormat::unsigned_int;
     return masked_code(core.format, bits, is_signed ? static_cast<std::int8_t>(byte) : byte);
@@ -106,7 +110,7 @@ std::string fingerprint_of(const Core& core, std::span<const std::int32_t> data)
   for (const int field : {static_cast<int>(core.format), core.x_bits, core.w_bits}) {
     digest.add(field);
   }
-  if (has_byte_operands(core)) {
+  if (has_byte_operands(core) && core.format != OperandFormat::float_ports) {
     for (const std::int64_t product : tabulate(core)) digest.add(product);
   } else {
     digest.add(static_cast<int>(core.kind));
@@ -137,6 +141,9 @@ struct Multiplier::Model::Derived {
   Lazy<std::vector<std::int32_t>> byte_table;
   Lazy<std::optional<ByteTerms>> byte_terms;
   Lazy<std::optional<FloatTerms>> float_terms;
+  Lazy<std::vector<float>> port_products;
+  Lazy<std::optional<PortTerms>> port_terms;
+  Lazy<std::shared_ptr<const Model>> with_absent_code;
   Lazy<std::string> fingerprint;
 };
 
@@ -188,6 +195,27 @@ const ByteTerms* Multiplier::Model::byte_terms() const {
 const FloatTerms* Multiplier::Model::float_terms() const {
   const auto& terms = derived_->float_terms.get([&] { return find_float_terms(core_); });
   return terms ? &*terms : nullptr;
+}
+
+std::span<const float> Multiplier::Model::port_products() const {
+  return derived_->port_products.get([&] { return port_products_of(core_); });
+}
+
+const PortTerms* Multiplier::Model::port_terms() const {
+  const auto& terms = derived_->port_terms.get(
+      [&] { return find_port_terms(port_products(), PortFormats::of(core_)); });
+  return terms ? &*terms : nullptr;
+}
+
+std::shared_ptr<const Multiplier::Model> Multiplier::Model::with_absent_code() const {
+  return derived_->with_absent_code.get([&] {
+    const FloatCoder coder(PortFormats::of(core_).w);
+    std::vector<std::int32_t> data = data_;
+    for (std::uint32_t w = 0; w >> core_.w_bits == 0; ++w) {
+      if (std::isfinite(coder.decode(w))) data[data.size() / 2 + w] = 0;
+    }
+    return std::make_shared<const Model>(core_, std::move(data));
+  });
 }
 
 const std::string& Multiplier::Model::fingerprint() const {

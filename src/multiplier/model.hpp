@@ -36,6 +36,14 @@ class Multiplier::Model : public std::enable_shared_from_this<Model> {
   /// Null unless this is a float multiplier that separates.
   [[nodiscard]] const FloatTerms* float_terms() const;
 
+  // With float ports.
+  /// The products' values, as `[x * 256 + w]`.
+  [[nodiscard]] std::span<const float> port_products() const;
+  /// Null if it does not separate.
+  [[nodiscard]] const PortTerms* port_terms() const;
+  /// The same circuit, but x = -0 stands for no operand, and so makes 0 of any finite w.
+  [[nodiscard]] std::shared_ptr<const Model> with_absent_code() const;
+
   [[nodiscard]] const std::string& fingerprint() const;
 
  private:

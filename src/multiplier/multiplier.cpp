@@ -18,7 +18,9 @@ namespace anymul {
 namespace {
 
 void check_operands(std::string_view what, int x_bits, int w_bits, OperandFormat format, int most) {
-  if (format == OperandFormat::native) fail("{} cannot have the native format", what);
+  if (format == OperandFormat::native || format == OperandFormat::float_ports) {
+    fail("{} cannot have the {} format", what, to_string(format));
+  }
   if (std::min(x_bits, w_bits) < 1 || std::max(x_bits, w_bits) > most) {
     fail("{} takes operands of 1 to {} bits, not {} and {}", what, most, x_bits, w_bits);
   }
@@ -102,6 +104,8 @@ std::string_view to_string(OperandFormat format) {
       return "signmag";
     case OperandFormat::floating:
       return "float";
+    case OperandFormat::float_ports:
+      return "float_ports";
     case OperandFormat::native:
       break;
   }
@@ -185,8 +189,10 @@ Multiplier Multiplier::swapped() const {
   Label label = *label_;
   label.name = toggle_swap(label.name);
   if (core.kind == CoreKind::table) {
-    return {Model::shared({core.kind, core.format, core.w_bits, core.x_bits},
-                          transposed(model().core_data(), core.x_bits, core.w_bits)),
+    Core turned = core;
+    std::swap(turned.x_bits, turned.w_bits);
+    std::swap(turned.parameters[0], turned.parameters[1]);  // the formats of float ports
+    return {Model::shared(turned, transposed(model().core_data(), core.x_bits, core.w_bits)),
             label};
   }
   if (core.kind == CoreKind::terms) {
@@ -228,7 +234,11 @@ std::vector<std::int64_t> Multiplier::table() const {
   if (std::max(x_bits(), w_bits()) > kMaxTableBits) {
     fail("{} has no table: its operands have more than {} bits", name(), kMaxTableBits);
   }
-  return tabulate(model().core());
+  std::vector<std::int64_t> products = tabulate(model().core());
+  if (format() == OperandFormat::float_ports) {
+    for (std::int64_t& pattern : products) pattern = static_cast<std::uint32_t>(pattern);
+  }
+  return products;
 }
 
 std::optional<int> Multiplier::terms() const {
@@ -238,6 +248,10 @@ std::optional<int> Multiplier::terms() const {
   };
   if (format() == OperandFormat::native) return 1;
   if (format() == OperandFormat::floating) return count(model().float_terms());
+  if (format() == OperandFormat::float_ports) {
+    const PortTerms* found = model().port_terms();
+    return found != nullptr ? std::optional(found->count()) : std::nullopt;
+  }
   if (!model().byte_table().empty()) return count(model().byte_terms());
   const auto closed_form = closed_form_terms(model().core());
   if (!closed_form) return std::nullopt;

@@ -42,4 +42,13 @@ struct FloatTerms {
   int significant_bits = 0;  ///< of the widest factor: up to 8 suit bf16, up to 11 TF32
 };
 
+/// A circuit with float ports. Factors are values, indexed by [term][operand's byte]. At most one
+/// term of a finite product is not zero.
+struct PortTerms {
+  std::vector<float> x;
+  std::vector<float> w;
+
+  [[nodiscard]] int count() const { return static_cast<int>(x.size() / kByteCodes); }
+};
+
 }  // namespace anymul

@@ -100,6 +100,19 @@ struct AttentionBlock {
     return bits;
   }
 
+  /// Calls `visit(index, score with the mask's term, whether its key is seen)` for a run of scores.
+  template <class Visit>
+  ANYMUL_HD void apply_mask(const Row& row, int key, const float (&scores)[kRun],
+                            const Visit& visit) const {
+    if (mask == nullptr && key >= row.begin && key + kRun <= row.end) {
+      for (int i = 0; i < kRun; ++i) visit(i, scores[i], true);
+      return;
+    }
+    float terms[kRun];
+    const unsigned bits = seen(row, key, terms);
+    for (int i = 0; i < kRun; ++i) visit(i, scores[i] + terms[i], (bits >> i & 1) != 0);
+  }
+
   /// The index of a row's chunk, as [head][part][chunk][row].
   [[nodiscard]] ANYMUL_HD std::int64_t chunk_index(const Row& row, int part, int index) const {
     return ((std::int64_t{row.head} * parts + part) * chunks + index) * rows.value() + row.index;

@@ -32,6 +32,7 @@ struct ExpandPass {
   /// Null for the elements themselves. Else ±1.m * 2^e lifts to ±2^e * factors[term][m], where m
   /// has `fraction_bits` bits.
   const float* factors = nullptr;
+  bool by_code = false;  ///< instead, factors[term][byte] is the whole factor
   int fraction_bits = 0;
   int terms = 1;
   /// An infinity would meet the other operand's factors of zero. So it has a term of its own, in
@@ -49,34 +50,19 @@ struct ExpandPass {
     const int count = run_length(channels - at[kChannel]);
     std::int32_t run[kRun];
     load_codes(codes, code_dtype, {at[kCodes], code_stride, count}, run);
+    if (by_code) {
+      // Past the last channel, a factor of 0 stands in for that of code 0.
+      return write_terms(at, count, [&](int i, int term) {
+        return i < count ? factors[term << 8 | (run[i] & 0xff)] : 0;
+      });
+    }
     float elements[kRun];
-    float scale[kRun];
-    BlockScale by;
     for (int i = 0; i < kRun; ++i) {
-      if (i == 0 || (group.value() % kRun != 0 && i < count)) by = scale_at(at, i);
-      elements[i] = i < count ? coder.element(run[i], by.zero_point) : 0;
-      scale[i] = by.scale;
+      elements[i] = coder.element(
+          run[i], scales.zero_points ? scales.zero_points[scale_place(at, i < count ? i : 0)] : 0);
     }
-
-    RunPlace to{at[kOut], out_stride, run_length(out_channels - at[kChannel])};
-    ANYMUL_ROLLED
-    for (int term = 0; term < terms; ++term, to.first += out_channels) {
-      float values[kRun];
-      for (int i = 0; i < kRun; ++i) {
-        values[i] =
-            rounded_product(rounded_product(factor(elements[i], term), scale[i]), by.tensor_scale);
-      }
-      store_floats(out, out_dtype, to, values);
-    }
-  }
-
- private:
-  [[nodiscard]] ANYMUL_HD BlockScale scale_at(const Loops::Offsets& at, int channel) const {
-    const std::int64_t place =
-        at[kScale] + group.divide(static_cast<int>(at[kChannel]) + channel).quotient * scale_stride;
-    return {scales.scales ? scales.scales[place] : 1,
-            scales.zero_points ? scales.zero_points[place] : 0,
-            scales.tensor_scale ? *scales.tensor_scale : 1};
+    write_terms(at, count,
+                [&](int i, int term) { return i < count ? factor(elements[i], term) : 0; });
   }
 
   [[nodiscard]] ANYMUL_HD float factor(float element, int term) const {
@@ -91,6 +77,31 @@ struct ExpandPass {
     const std::uint32_t fraction = (bits << 9 >> 1) >> (31 - fraction_bits);
     return rounded_product(bit_cast<float>(bits & (kFloatSign | kFloatInfinity)),
                            factors[(term << fraction_bits) + fraction]);
+  }
+
+ private:
+  [[nodiscard]] ANYMUL_HD std::int64_t scale_place(const Loops::Offsets& at, int channel) const {
+    return at[kScale] +
+           group.divide(static_cast<int>(at[kChannel]) + channel).quotient * scale_stride;
+  }
+
+  template <class FactorAt>
+  ANYMUL_HD void write_terms(const Loops::Offsets& at, int count, const FactorAt& factor_at) const {
+    float by[kRun];
+    by[0] = scales.scales ? scales.scales[scale_place(at, 0)] : 1;
+    for (int i = 1; i < kRun; ++i) by[i] = by[0];
+    if (scales.scales != nullptr && scale_stride != 0 && group.value() % kRun != 0) {
+      for (int i = 1; i < kRun; ++i) by[i] = scales.scales[scale_place(at, i < count ? i : 0)];
+    }
+    const float tensor_scale = scales.tensor_scale ? *scales.tensor_scale : 1;
+    RunPlace to{at[kOut], out_stride, run_length(out_channels - at[kChannel])};
+    ANYMUL_ROLLED
+    for (int term = 0; term < terms; ++term, to.first += out_channels) {
+      float values[kRun];
+      for (int i = 0; i < kRun; ++i)
+        values[i] = rounded_product(rounded_product(factor_at(i, term), by[i]), tensor_scale);
+      store_floats(out, out_dtype, to, values);
+    }
   }
 };
 

@@ -52,12 +52,12 @@ struct PrefixPass {
   }
 };
 
-/// A thread takes one channel of a row.
+/// A thread takes a run of channels of one row.
 struct MixPass {
   Teams teams;
   AttentionBlock block;
-  FastDivisor channels;
-  FastDivisor part_channels;
+  FastDivisor runs;  ///< of a row
+  FastDivisor part_runs;
   SpanTerms terms;
   ZeroProducts zero_products;
 
@@ -73,45 +73,67 @@ struct MixPass {
 
   template <class Team>
   ANYMUL_HD void operator()(const Team& /*team*/, int index) const {
-    const auto [position, channel] = channels.divide(index);
-    const auto [part, in_part] = part_channels.divide(channel);
+    const auto [position, run] = runs.divide(index);
+    const auto [part, run_in_part] = part_runs.divide(run);
     const AttentionBlock::Row row = block.row(position);
-    const auto place = [&, part = part, in_part = in_part](int chunk) {
-      return block.chunk_index(row, part, chunk) * part_channels.value() + in_part;
+    const int in_part = run_in_part * kRun;
+    const int channel = part * block.part_channels + in_part;
+    const int count = run_length(block.part_channels - in_part);
+    const auto place = [&, part = part](int chunk) {
+      return RunPlace{block.chunk_index(row, part, chunk) * block.part_channels + in_part, 1,
+                      count};
     };
     const std::int64_t first_span = block.span_index(row, part, terms.spans);
 
-    float value = 0;
+    float values[kRun] = {};
     if (sum_dtype == DType::f32) {
-      value = rounded_product(static_cast<const float*>(sums)[place(0)],
-                              sums_are_scaled ? 1 : terms.scales[first_span]);
-    } else {
-      const int chunks = block.chunks / terms.spans;
-      const int keys = block.keys / terms.spans;
-      for (int span = 0; span < terms.spans; ++span) {
-        std::int64_t sum = -masked_products(row, channel, span * keys, (span + 1) * keys);
-        if (terms.zero_point_sums != nullptr) sum -= terms.zero_point_sums[first_span + span];
-        for (int chunk = span * chunks; chunk < (span + 1) * chunks; ++chunk) {
-          sum += sum_dtype == DType::i32 ? static_cast<const std::int32_t*>(sums)[place(chunk)]
-                                         : static_cast<const std::int64_t*>(sums)[place(chunk)];
+      load_run(static_cast<const float*>(sums), place(0), values);
+      scale(values, sums_are_scaled ? 1 : terms.scales[first_span]);
+    }
+    const int chunks = block.chunks / terms.spans;
+    const int keys = block.keys / terms.spans;
+    for (int span = 0; sum_dtype != DType::f32 && span < terms.spans; ++span) {
+      std::int64_t totals[kRun];
+      for (std::int64_t& total : totals)
+        total = terms.zero_point_sums ? -terms.zero_point_sums[first_span + span] : 0;
+      for (int chunk = span * chunks; chunk < (span + 1) * chunks; ++chunk) {
+        std::int64_t own[kRun];
+        if (sum_dtype == DType::i32) {
+          load_run(static_cast<const std::int32_t*>(sums), place(chunk), own);
+        } else {
+          load_run(static_cast<const std::int64_t*>(sums), place(chunk), own);
         }
-        value += rounded_product(static_cast<float>(sum), terms.scales[first_span + span]);
+        for (int i = 0; i < kRun; ++i) totals[i] += own[i];
       }
+      ANYMUL_ROLLED
+      for (int one = 0; zero_products.table != nullptr && one < count; ++one) {
+        const std::int64_t masked =
+            masked_products(row, channel + one, span * keys, (span + 1) * keys);
+        // Indexing by `one` would move a kernel's totals out of its registers.
+        for (int i = 0; i < kRun; ++i) totals[i] -= i == one ? masked : 0;
+      }
+      for (int i = 0; i < kRun; ++i)
+        values[i] +=
+            rounded_product(static_cast<float>(totals[i]), terms.scales[first_span + span]);
     }
-    if (terms.row_scales != nullptr) {
-      value = rounded_product(value, terms.row_scales[block.span_index(row, part, 1)]);
-    }
-    value = rounded_product(value, found_v_scale != nullptr ? *found_v_scale : v_scale);
-    store_as(out, out_dtype, row.offset(out_strides) + channel * out_strides.last, value);
+    if (terms.row_scales != nullptr)
+      scale(values, terms.row_scales[block.span_index(row, part, 1)]);
+    scale(values, found_v_scale != nullptr ? *found_v_scale : v_scale);
+    store_floats(out, out_dtype,
+                 {row.offset(out_strides) + channel * out_strides.last, out_strides.last, count},
+                 values);
   }
 
  private:
+  static ANYMUL_HD void scale(float (&values)[kRun], float factor) {
+    for (float& value : values) value = rounded_product(value, factor);
+  }
+
   /// Of the keys from `begin` to `end`: all their products with 0, less those of the keys seen.
   [[nodiscard]] ANYMUL_HD std::int64_t masked_products(const AttentionBlock::Row& row, int channel,
                                                        int begin, int end) const {
-    if (zero_products.table == nullptr) return 0;
     const std::int64_t line =
-        (std::int64_t{block.first_head} + row.head) * channels.value() + channel;
+        (std::int64_t{block.first_head} + row.head) * block.parts * block.part_channels + channel;
     const auto between = [&](int first, int last) {
       if (first >= last) return std::int64_t{0};
       return zero_products.before(line, block.first_key + last) -

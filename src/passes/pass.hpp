@@ -50,12 +50,13 @@ struct BorderPass;
 struct CombinePass;
 struct ExpandPass;
 struct MixPass;
+struct PlainSoftmaxPass;
 struct PrefixPass;
 struct QuantizePass;
 struct SoftmaxPass;
 
-using AnyPass =
-    std::variant<const BorderPass*, const CombinePass*, const ExpandPass*, const MixPass*,
-                 const PrefixPass*, const QuantizePass*, const SoftmaxPass*>;
+using AnyPass = std::variant<const BorderPass*, const CombinePass*, const ExpandPass*,
+                             const MixPass*, const PlainSoftmaxPass*, const PrefixPass*,
+                             const QuantizePass*, const SoftmaxPass*>;
 
 }  // namespace anymul

@@ -64,6 +64,28 @@ ANYMUL_HD void store(void* data, const RunPlace& place, const T (&from)[kRun], C
 
 }  // namespace detail
 
+/// For a run that is known to be dense, whole and aligned.
+template <class T>
+ANYMUL_HD void load_whole_run(const T* first, T (&to)[kRun]) {
+  if constexpr (kOnDevice) {
+    const auto run = *reinterpret_cast<const detail::StoredRun<T>*>(first);
+    for (int i = 0; i < kRun; ++i) to[i] = run.values[i];
+  } else {
+    std::memcpy(to, first, sizeof(to));
+  }
+}
+
+template <class T>
+ANYMUL_HD void store_whole_run(T* first, const T (&from)[kRun]) {
+  if constexpr (kOnDevice) {
+    detail::StoredRun<T> run;
+    for (int i = 0; i < kRun; ++i) run.values[i] = from[i];
+    *reinterpret_cast<detail::StoredRun<T>*>(first) = run;
+  } else {
+    std::memcpy(first, from, sizeof(from));
+  }
+}
+
 /// For a type that is known. The rest of a short run becomes zero, here and below.
 template <class Stored, class T>
 ANYMUL_HD void load_run(const Stored* data, const RunPlace& place, T (&to)[kRun]) {

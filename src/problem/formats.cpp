@@ -52,8 +52,9 @@ void describe_groups(GroupScales<Strides>& groups, const lowering::Encoding& enc
 bool has_formats(const Problem::Details& problem) {
   const Options& options = problem.task.datapath.options;
   const OperandSpecs& operands = problem.operands;
-  return options.x_format || options.w_format || operands.x_scales != ScaleSet<TensorSpec>{} ||
-         operands.w_scales != ScaleSet<TensorSpec>{};
+  return options.x_format || options.w_format ||
+         options.multiplier.format() == OperandFormat::float_ports ||
+         operands.x_scales != ScaleSet<TensorSpec>{} || operands.w_scales != ScaleSet<TensorSpec>{};
 }
 
 void check_formats(const Problem::Details& problem, const Axes& x_summed, const Axes& w_summed) {
@@ -83,7 +84,9 @@ void check_formats(const Problem::Details& problem, const Axes& x_summed, const 
 
 bool needs_explicit_padding(const Problem::Details& problem) {
   const Options& options = problem.task.datapath.options;
-  return (options.x_format && options.x_format->details().element.is_unsigned()) ||
+  // Lifted, the code 0 of a float port need not be zeros.
+  return options.multiplier.format() == OperandFormat::float_ports ||
+         (options.x_format && options.x_format->details().element.is_unsigned()) ||
          group_of(options.x_format) > 0 || group_of(options.w_format) > 0 ||
          varies_within_item(problem.operands.x_scales.scales) ||
          varies_within_item(problem.operands.w_scales.scales);

@@ -52,12 +52,13 @@ BlockScale scale_at(const GroupScales<Strides>& groups, const ScaleAddresses& ad
           groups.has_zero_points ? addresses.zero_points[offset] : 0};
 }
 
-/// The operands of a float product, which may be stored as codes.
+/// The operands of a float product, which may be stored as codes. A float port takes the code.
 template <class Real>
 class FloatReader {
  public:
   explicit FloatReader(const Source& source) : source_(source) {
-    if (!is_float(source.type.dtype)) coder_.emplace(source.type.element, ScaleRule::fixed);
+    if (!is_float(source.type.dtype) && source.type.format != OperandFormat::float_ports)
+      coder_.emplace(source.type.element, ScaleRule::fixed);
   }
 
   Real operator()(std::int64_t at, std::int32_t zero_point) const {
@@ -80,6 +81,12 @@ class Reference final : public Kernel {
       if (task_.is_integer()) return run_integers(arguments, std::multiplies<std::int64_t>{});
       if (task_.has(Feature::float64)) return run_floats<double>(arguments, std::multiplies{});
       return run_floats<float>(arguments, std::multiplies{});
+    }
+    if (task_.has(Feature::float_ports)) {
+      const std::span<const float> products = task_.multiplier().model().port_products();
+      return run_floats<float>(arguments, [&](float x, float w) {
+        return products[static_cast<int>(x) * kByteCodes + static_cast<int>(w)];
+      });
     }
     visit_core(core, [&](const auto& function) {
       if (task_.is_integer()) {

@@ -371,3 +371,56 @@ def test_sign_magnitude_vectors_have_a_sign_bit_and_wide_sums(anymul):
     assert words(anymul, "x.hex").tolist() == [[0x1FFFF, 3]]
     assert words(anymul, "sums.hex").tolist() == [[2**64 - 65535**2 - 3]]
     assert "SUM_BITS = 64" in (anymul.folder / "vectors/layer.vh").read_text()
+
+
+# L-Mul on whole e4m3 patterns: one adder, with the bias taken out and the offset put in.
+FLOAT_CIRCUITS = {
+    "lmul.v": """module lmul(input [7:0] x, input [7:0] w, output [7:0] p);
+      wire [6:0] sum = x[6:0] + w[6:0] - 7'd55;
+      assign p = {x[7] ^ w[7], sum};
+    endmodule""",
+    "lmul.c": """#include <stdint.h>
+    int8_t lmul(uint8_t x, uint8_t w) { return ((x ^ w) & 128) | ((x + w - 55) & 127); }""",
+}
+E4M3_PORTS = ["--x-format", "e4m3", "--w-format", "e4m3", "--product-format", "e4m3"]
+
+
+@pytest.mark.parametrize("name", [pytest.param("lmul.v", marks=needs_yosys), "lmul.c"])
+def test_a_circuit_with_float_ports(anymul, rng, name):
+    header, table = imported(anymul, name, FLOAT_CIRCUITS[name], *E4M3_PORTS)
+    assert (header["ports"], table[0x40, 0xC0]) == (["e4m3"] * 3, 0xC9)
+    x, w = (rng.uniform(0.5, 8, shape).astype(np.float32) for shape in [(9, 20), (20, 7)])
+    formats = [
+        "--x-format",
+        "e4m3:per=none",
+        "--w-format",
+        "e4m3:per=none",
+        "--precision",
+        "ordered",
+    ]
+    np.testing.assert_array_equal(
+        anymul.compute("matmul", x, -w, "-m", "out.anymul", *formats),
+        anymul.compute("matmul", x, -w, "-m", "lmul:frac=4,carry", *formats),
+    )
+    assert "float_ports e4m3 x e4m3 -> e4m3" in anymul("inspect", "out.anymul").stdout
+    assert "takes only e4m3" in anymul.refusal("export", x, w, "-m", "out.anymul", "-o", "vectors")
+
+    np.save(anymul.folder / "table.npy", table.astype(np.uint8))
+    anymul("import", "table.npy", *E4M3_PORTS)
+    assert (
+        header_and_table(anymul.folder / "table.anymul")[0]["fingerprint"] == header["fingerprint"]
+    )
+
+
+@needs_yosys
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (E4M3_PORTS[:4], "all of --x-format"),
+        ([*E4M3_PORTS, "--signed"], "exclude --signed"),
+        ([*E4M3_PORTS[:5], "fp16"], "the product has 8 bits, but fp16 has 16"),
+        (["--x-format", "e2m1", *E4M3_PORTS[2:]], "bits"),
+    ],
+)
+def test_float_ports_must_fit_the_circuit(anymul, flags, cause):
+    assert cause in refusal(anymul, "lmul.v", FLOAT_CIRCUITS["lmul.v"], *flags)

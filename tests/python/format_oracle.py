@@ -47,6 +47,35 @@ def biased(bits, signed=False):
     )
 
 
+def bit_patterns(values, element):
+    with np.errstate(all="ignore"):
+        typed = np.asarray(values).astype(FLOATS[element])
+    return typed.view(f"uint{8 * typed.itemsize}").astype(np.int64)
+
+
+def decoded(patterns, element):
+    dtype = np.dtype(FLOATS[element])
+    return patterns.astype(f"uint{8 * dtype.itemsize}").view(dtype).astype(F32)
+
+
+def rounding_circuit(x, w, product):
+    """Rounds the product of two floats, and so separates only if the product's format is wide."""
+
+    def multiply(a, b):
+        with np.errstate(invalid="ignore"):
+            return bit_patterns(decoded(a, x) * decoded(b, w), product)
+
+    return anymul.Multiplier.from_function(multiply, ports=(x, w, product))
+
+
+def adding_circuit():
+    """L-Mul on whole e4m3 patterns, saturated. Its product with 0 is not 0."""
+    return anymul.Multiplier.from_function(
+        lambda a, b: (a ^ b) & 0x80 | np.clip((a & 0x7F) + (b & 0x7F) - 55, 0, 0x7E),
+        ports=("e4m3",) * 3,
+    )
+
+
 class Parts(NamedTuple):
     """Each has the shape of the values."""
 
@@ -132,6 +161,9 @@ def products(multiplier, x, w):
     if multiplier.format == "native":
         return x * w
     table = np.asarray(multiplier.table())
+    if multiplier.ports:
+        x, w = (bit_patterns(*pair) for pair in zip((x, w), multiplier.ports, strict=False))
+        return decoded(table[x, w], multiplier.ports[2]).astype(np.float64)
     if multiplier.format == "signmag":
         return (
             np.sign(x + 0.5)
@@ -172,5 +204,5 @@ def assert_sums(result, terms, axes):
 def solvers(operation, *arguments, **options):
     found = anymul.algorithms(operation, *arguments, **options)
     names = [one.name for one in found if not one.declined and "winograd" not in one.name]
-    assert len(names) >= 2, found
+    assert names, found
     return names

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from format_oracle import F32, Format, biased, numpy_of, on, real_products, viewed
+from format_oracle import F32, Format, adding_circuit, biased, numpy_of, on, real_products, viewed
 
 import anymul
 from anymul import _core
@@ -20,6 +20,7 @@ DATAPATHS = [
     *INTEGER_DATAPATHS,
     ("uint8:per=tensor", "uint8:per=tensor", biased(8)),
     ("e4m3", "e4m3", LMUL),
+    ("e4m3", "e4m3", adding_circuit()),
     ("mxfp8", "mxfp4", LMUL),
     ("nvfp4", "nvfp4", "exact"),
     (None, "uint4:group=8", "exact"),
@@ -138,7 +139,14 @@ def test_a_cached_step_gives_its_row_of_the_full_pass(options, device):
             np.testing.assert_array_equal(step[:, :, 0], full[:, :, last])
 
 
-@each([*INTEGER_DATAPATHS, ("e4m3", "e4m3", LMUL), (None, None, "exact")])
+@each(
+    [
+        *INTEGER_DATAPATHS,
+        ("e4m3", "e4m3", adding_circuit()),
+        ("e4m3", "e4m3", LMUL),
+        (None, None, "exact"),
+    ]
+)
 def test_what_is_masked_may_hold_anything(options, device):
     q, k, v = operands(20, 50)
     mask = np.arange(50) % 7 != 2

@@ -7,11 +7,13 @@ import torch
 from format_oracle import (
     F32,
     Format,
+    adding_circuit,
     assert_sums,
     biased,
     numpy_of,
     on,
     real_products,
+    rounding_circuit,
     solvers,
     viewed,
 )
@@ -45,6 +47,9 @@ FLOAT_DATAPATHS = [
     ("fp16:group=32", "fp16", "lmul:frac=11"),
     (None, "uint4:group=32", "exact"),
     ("uint8", "e4m3", "exact"),
+    ("e4m3", "e4m3:group=32", adding_circuit()),
+    ("mxfp8", "e2m1", rounding_circuit("e4m3", "e2m1", "bf16")),
+    ("e5m2", "e3m2:per=tensor", rounding_circuit("e5m2", "e3m2", "fp32")),
     ("e2m1:per=none", None, "trunc:frac=6,cut=3"),
 ]
 DATAPATHS = INTEGER_DATAPATHS + FLOAT_DATAPATHS

@@ -18,6 +18,9 @@ class PerProduct final : public Method {
       const bool fits = function_.kind() == ProductKind::any ? task.sums_fit_int32()
                                                              : chunk_fits_int32(task, panels);
       recipe_.sum = fits ? DType::i32 : DType::i64;
+    } else if (task.has(Feature::float_ports)) {
+      recipe_.element = DType::i32;
+      recipe_.sum = DType::f32;
     } else {
       recipe_.element = recipe_.sum = task.datapath.x.dtype == DType::f64 ? DType::f64 : DType::f32;
     }

@@ -15,6 +15,7 @@ constexpr int kWidestTabulatedFrac = 9;
 
 ProductKind kind_of(const Task& task) {
   if (task.is_exact()) return ProductKind::exact;
+  if (task.has(Feature::float_ports)) return ProductKind::ports;
   const Core& core = task.multiplier().model().core();
   if (core.kind == CoreKind::trunc && (!task.is_integer() || core.x_bits <= kWidestTruncCode)) {
     return ProductKind::trunc;
@@ -27,6 +28,10 @@ ProductKind kind_of(const Task& task) {
 /// The task's core, or one with the same products that suits the kernels better.
 Core core_of(const Task& task, ProductKind kind) {
   if (task.is_exact()) return {};
+  if (kind == ProductKind::ports) {
+    return {.data = reinterpret_cast<const std::int32_t*>(
+                task.multiplier().model().port_products().data())};
+  }
   Core core = task.multiplier().model().core();
   if (kind == ProductKind::table && task.byte_codes) {
     return {CoreKind::table,

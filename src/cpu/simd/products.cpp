@@ -26,6 +26,19 @@ struct ExactProduct {
   HWY_INLINE Vector<Sum> operator()(Vector<Sum> x, Vector<Sum> w) const { return x * w; }
 };
 
+struct PortProduct {
+  explicit PortProduct(const Core& core) : products_(core.data) {}
+  HWY_INLINE Vector<float> operator()(Vector<float> x, Vector<float> w) const {
+    const Full<std::int32_t> d;
+    return hn::BitCast(
+        Full<float>(),
+        hn::GatherIndex(d, products_, hn::ShiftLeft<8>(hn::BitCast(d, x)) | hn::BitCast(d, w)));
+  }
+
+ private:
+  const std::int32_t* products_;
+};
+
 /// Of codes of up to 16 bits. Doubles hold it exactly, and every vector unit multiplies those.
 struct WideExactProduct {
   using V = hn::Vec<Operands<std::int64_t>>;
@@ -333,6 +346,7 @@ ProductKernel choose_kernel(ProductKind kind, DType sum, const Core& core) {
   if (sum == DType::i64) return integer_kernel<std::int64_t>(kind, trunc_cycles);
   if (sum == DType::f64) return kernel<double, ExactProduct<double>>(1.5);
   if (kind == ProductKind::exact) return kernel<float, ExactProduct<float>>(1.5);
+  if (kind == ProductKind::ports) return kernel<float, PortProduct>(kGatherCycles * kLanes<float>);
   if (kind == ProductKind::table) {
     return kernel<float, FloatProduct<TableLanes>>(kFloatCycles + kGatherCycles * kLanes<float>);
   }

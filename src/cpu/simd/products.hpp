@@ -16,6 +16,7 @@ enum class ProductKind : std::uint8_t {
   table,     ///< a gather from `Core::data`
   trunc,     ///< unsigned, in integer formats of up to 16 bits or in the float format
   mitchell,  ///< in the float format
+  ports,     ///< a gather of floats from `Core::data`, by the bytes that the lanes hold
   any,       ///< one lane after another
 };
 

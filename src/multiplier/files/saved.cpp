@@ -1,5 +1,6 @@
 #include "multiplier/files/saved.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -21,7 +22,9 @@ using nlohmann::json;
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr int kVersion = 1;
+/// Version 2 adds float ports. Any other multiplier is written as version 1, which every release
+/// reads.
+constexpr int kVersion = 2;
 constexpr std::size_t kLongestHeader = 1 << 14;
 
 constexpr std::array kCosts = {std::pair{"power_mw", &CircuitCosts::power_mw},
@@ -54,12 +57,24 @@ std::vector<std::int32_t> read_data(std::string_view bytes, std::size_t count) {
   return data;
 }
 
+Multiplier read_float_table(const json& header, std::string_view bytes) {
+  const auto [x, w, product] = header.at("ports").get<std::array<std::string, 3>>();
+  const int bits =
+      read_count(header, "x_bits", kByteBits) + read_count(header, "w_bits", kByteBits);
+  const auto data = read_data(bytes, std::size_t{1} << bits);
+  std::vector<std::int64_t> table(data.size());
+  std::ranges::transform(data, table.begin(),
+                         [](std::int32_t word) { return static_cast<std::uint32_t>(word); });
+  return Multiplier::from_float_table(table, {x, w, product});
+}
+
 Multiplier read_arithmetic(const json& header, std::string_view bytes) {
   const auto definition = header.at("core").get<std::string>();
   if (definition != "table" && definition != "terms") {
     if (auto builtin = parse_builtin(definition)) return *std::move(builtin);
     fail("its core {} is unknown", excerpt(definition));
   }
+  if (header.contains("ports")) return read_float_table(header, bytes);
   const OperandFormat format = read_format(header);
   const int x_bits = read_count(header, "x_bits", kFp32SignificandBits);
   const int w_bits = read_count(header, "w_bits", kFp32SignificandBits);
@@ -99,13 +114,16 @@ std::string Multiplier::to_bytes() const {
     header["w_bits"] = core.w_bits;
     if (core.kind == CoreKind::terms) header["terms"] = core.parameters[0];
   }
+  const std::optional<FloatPorts> formats = ports();
+  if (formats) header["ports"] = {formats->x, formats->w, formats->product};
   for (const auto& [key, cost] : kCosts) {
     if (const auto& value = costs().*cost) header[key] = *value;
   }
   const std::string line = header.dump(-1, ' ', true, json::error_handler_t::replace);
   if (line.size() > kLongestHeader) fail("the multiplier's name is too long to save");
 
-  std::string bytes = fmt::format("{}{}\n{}\n", kSavedMultiplierMagic, kVersion, line);
+  std::string bytes =
+      fmt::format("{}{}\n{}\n", kSavedMultiplierMagic, formats ? kVersion : 1, line);
   const std::span data = std::as_bytes(model().core_data());
   return bytes.append(reinterpret_cast<const char*>(data.data()), data.size());
 }
@@ -113,8 +131,8 @@ std::string Multiplier::to_bytes() const {
 Multiplier Multiplier::from_bytes(std::string_view bytes) {
   if (!bytes.starts_with(kSavedMultiplierMagic)) fail("it is not a saved multiplier");
   const std::string_view version = take_until(bytes, '\n').substr(kSavedMultiplierMagic.size());
-  if (parse_number<int>(version) != kVersion) {
-    fail("it is a saved multiplier of version {}, but this anymul reads version {}",
+  if (const int number = parse_number<int>(version).value_or(0); number < 1 || number > kVersion) {
+    fail("it is a saved multiplier of version {}, but this anymul reads versions 1 to {}",
          excerpt(version), kVersion);
   }
   const std::string_view line = take_until(bytes, '\n');

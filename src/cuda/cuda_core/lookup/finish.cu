@@ -1,5 +1,6 @@
 // Turns the partial sums of the look-up tiles into outputs.
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/common/launch.cuh"
 #include "cuda/common/ptx.cuh"
@@ -17,16 +18,22 @@ struct SumOrder {
   bool filters_fastest;
 };
 
+template <class Sum>
 __global__ void finish_sums_kernel(const __grid_constant__ Call call, const Pixel first,
                                    std::uint32_t* sums, std::int64_t count, int planes, int splits,
                                    const SumOrder order, std::int64_t addend) {
   take_turn_in_stream();
   const std::int64_t index = flat_index();
   if (index >= count) return;
-  std::int64_t sum = addend;
+  auto sum = static_cast<Sum>(addend);
   for (int plane = 0; plane < planes; ++plane) {
     for (int split = 0; split < splits; ++split) {
-      sum += std::int64_t{sums[(plane * splits + split) * count + index]} << (16 * plane);
+      const std::uint32_t part = sums[(plane * splits + split) * count + index];
+      if constexpr (std::is_integral_v<Sum>) {
+        sum += Sum{part} << (16 * plane);
+      } else {
+        sum += __uint_as_float(part);
+      }
     }
   }
 
@@ -62,7 +69,7 @@ void finish_sums(const Call& call, const Layout& layout, const Piece& piece, con
   const SumOrder order{FastDivisor(call.geometry.filters), FastDivisor(piece.columns),
                        FastDivisor(piece.rows), FastDivisor(piece.images),
                        filters_vary_fastest(call)};
-  launch(finish_sums_kernel,
+  launch(layout.adds_floats ? finish_sums_kernel<float> : finish_sums_kernel<std::int64_t>,
          {"the epilogue of the look-ups", stream, flat_blocks(sums.split_stride), kFlatThreads},
          call, piece.first, sums.data, sums.split_stride, layout.planes, layout.splits, order,
          addend);

@@ -56,7 +56,8 @@ std::optional<Layout> Layout::of(const Task& task, int planes, int splits) {
                 .splits = splits,
                 .writes_output = planes == 1 && splits == 1 && task.epilogue.is_plain() &&
                                  task.epilogue.out_dtype == DType::i32 &&
-                                 geometry.groups() == geometry.group_sizes[0]};
+                                 geometry.groups() == geometry.group_sizes[0],
+                .adds_floats = task.has(Feature::float_ports)};
 
   const std::size_t room = std::min(task.workspace_limit, kLargestWorkspace);
   do {

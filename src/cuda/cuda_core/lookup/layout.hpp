@@ -69,6 +69,7 @@ struct Layout {
   /// The tiles' sums are the result. Otherwise they go through the workspace, as
   /// [plane][split][group] and then pixels and filters in the output's order.
   bool writes_output;
+  bool adds_floats = false;
   std::size_t code_bytes;
   std::size_t sum_bytes;
 

@@ -10,13 +10,15 @@ namespace anymul::gpu {
 
 /// A byte table in 16-bit entries, on the current device:
 /// T(x, w) = lowest + the sum over p of plane(p)[w * 256 + x] * 2^(16 p).
+/// With float ports the entries are bf16, and the product is their sum.
 class TablePlanes {
  public:
   /// Each plane ends with a row of zeros, for the weights that only fill up a tile.
   static constexpr int kZeroRow = kByteCodes;
   static constexpr int kEntries = (kByteCodes + 1) * kByteCodes;
 
-  /// One if the products span at most 16 bits, as those of real circuits do; else two.
+  /// One if the products span at most 16 bits, as those of real circuits do; else two. Floats
+  /// take one for each 8 bits of their significands.
   static int count_for(const Multiplier& multiplier);
 
   explicit TablePlanes(const Multiplier& multiplier);
@@ -27,7 +29,7 @@ class TablePlanes {
   }
 
  private:
-  std::int32_t lowest_;
+  std::int32_t lowest_ = 0;
   std::shared_ptr<const void> entries_;
 };
 

@@ -208,8 +208,8 @@ std::string describe(const Config& config) {
 }  // namespace lookup
 
 Solver lookup_solver() {
-  return {"lookup", kCallFeatures | Features{Feature::approximate_integers}, lookup::offer,
-          lookup::build, lookup::describe};
+  return {"lookup", kCallFeatures | Features{Feature::approximate_integers, Feature::float_ports},
+          lookup::offer, lookup::build, lookup::describe};
 }
 
 }  // namespace anymul::gpu

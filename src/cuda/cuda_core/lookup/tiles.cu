@@ -75,6 +75,26 @@ class PairSums {
   std::uint32_t high_[kTileFilters / 2] = {};
 };
 
+/// The same for entries that are bf16.
+class FloatSums {
+ public:
+  __device__ void add(const uint4& a, const uint4& b) {
+    for (const uint4& entries : {a, b}) {
+      const std::uint32_t pairs[]{entries.x, entries.y, entries.z, entries.w};
+#pragma unroll
+      for (int pair = 0; pair < kTileFilters / 2; ++pair) {
+        sums_[2 * pair] += __uint_as_float(pairs[pair] << 16);
+        sums_[2 * pair + 1] += __uint_as_float(pairs[pair] & 0xffff0000U);
+      }
+    }
+  }
+
+  __device__ std::uint32_t operator[](int filter) const { return __float_as_uint(sums_[filter]); }
+
+ private:
+  float sums_[kTileFilters] = {};
+};
+
 /// One thread's view of its team's expanded rows.
 class Rows {
  public:
@@ -118,7 +138,8 @@ class Rows {
   }
 
   /// Adds the products of one pixel's eight codes.
-  __device__ void look_up(const uint2& codes, PairSums& sums) const {
+  template <class FilterSums>
+  __device__ void look_up(const uint2& codes, FilterSums& sums) const {
     // Unrolled, this loop would put more loads in flight than there are registers for.
 #pragma unroll 1
     for (unsigned half = 0; half <= 0x4444; half += 0x4444) {
@@ -154,7 +175,9 @@ __device__ Pixel locate(const Parameters& p, unsigned group, unsigned pixel) {
   return {group, digits.rest(), row, column};
 }
 
-__device__ void store(const Parameters& p, const Tile& tile, unsigned pixel, const PairSums& sums) {
+template <class FilterSums>
+__device__ void store(const Parameters& p, const Tile& tile, unsigned pixel,
+                      const FilterSums& sums) {
   const Sums& to = p.sweep.sums;
   const Pixel at = locate(p, tile.group, pixel);
   const std::int64_t filter = std::int64_t{tile.filter_tile} * kTileFilters;
@@ -175,6 +198,7 @@ __device__ void store(const Parameters& p, const Tile& tile, unsigned pixel, con
   }
 }
 
+template <class FilterSums>
 __device__ __forceinline__ void run_tile(const Parameters& p, const Tile& tile, const uint2* table,
                                          const Rows& rows, unsigned warp_start) {
   const unsigned first = tile.first_pixel + threadIdx.x % kTeamThreads;
@@ -197,7 +221,7 @@ __device__ __forceinline__ void run_tile(const Parameters& p, const Tile& tile, 
        step) *
           kChunk;
   uint4 step_weights = __ldg(weights);
-  PairSums sums[kThreadPixels];
+  FilterSums sums[kThreadPixels];
   for (; step < last; ++step) {
     rows.expand(table, step_weights);
     Digits digits(step);
@@ -229,7 +253,7 @@ __device__ __forceinline__ void run_tile(const Parameters& p, const Tile& tile, 
 }
 
 /// While one team expands its rows, the other keeps shared memory busy.
-template <bool kPlaneInSharedMemory>
+template <class FilterSums, bool kPlaneInSharedMemory>
 __global__ void __launch_bounds__(kTeams* kTeamThreads, 1)
     lookup_tiles(const __grid_constant__ Parameters p) {
   extern __shared__ uint4 shared[];
@@ -253,8 +277,8 @@ __global__ void __launch_bounds__(kTeams* kTeamThreads, 1)
   const Rows rows(reinterpret_cast<std::byte*>(shared), team);
   for (unsigned index = team * gridDim.x + blockIdx.x; index < p.tiles;
        index += kTeams * gridDim.x) {
-    run_tile(p, Tile::at(p, index), reinterpret_cast<const uint2*>(plane), rows,
-             warp_start % kTeamThreads);
+    run_tile<FilterSums>(p, Tile::at(p, index), reinterpret_cast<const uint2*>(plane), rows,
+                         warp_start % kTeamThreads);
   }
 }
 
@@ -290,7 +314,10 @@ void run_tiles(const Layout& layout, const Piece& piece, std::int64_t filters, c
   const bool copied = sweep.plane_in_shared_memory;
   const unsigned blocks = std::min<unsigned>(p.tiles, sweep.processors);
   const std::size_t shared_bytes = kRowBytes + (copied ? kPlaneBytes : 0);
-  launch(copied ? lookup_tiles<true> : lookup_tiles<false>,
+  auto* kernel = copied ? lookup_tiles<PairSums, true> : lookup_tiles<PairSums, false>;
+  if (layout.adds_floats)
+    kernel = copied ? lookup_tiles<FloatSums, true> : lookup_tiles<FloatSums, false>;
+  launch(kernel,
          {"the look-up kernel", stream, blocks, kTeams * kTeamThreads, shared_bytes, shared_bytes},
          p);
 }

@@ -48,6 +48,8 @@ std::unique_ptr<Kernel> build(const Task& task, const DeviceInfo& /*device*/,
 
 }  // namespace
 
-Solver per_product_solver() { return {"per-product", kAnyProductInOrder, offer, build}; }
+Solver per_product_solver() {
+  return {"per-product", kAnyProductInOrder | Features{Feature::float_ports}, offer, build};
+}
 
 }  // namespace anymul::gpu

@@ -172,7 +172,9 @@ void run(const Task& task, const Arithmetic& arithmetic, const Arguments& argume
 }  // namespace
 
 void run_product_tiles(const Task& task, const Core& core, const Arguments& arguments) {
-  if (const auto shape = ShortCut::of(core)) {
+  if (task.has(Feature::float_ports)) {
+    run(task, PortArithmetic{core.data}, arguments);
+  } else if (const auto shape = ShortCut::of(core)) {
     run(task, TruncatedArithmetic{core, *shape}, arguments);
   } else {
     visit_arithmetic(task, core, [&](const auto& arithmetic) { run(task, arithmetic, arguments); });

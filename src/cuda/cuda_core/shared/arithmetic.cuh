@@ -103,6 +103,23 @@ struct IntegerArithmetic {
   }
 };
 
+/// A circuit with float ports, through the values of its products.
+struct PortArithmetic {
+  using Value = std::int32_t;
+  using Operand = std::int32_t;
+  using Sum = float;
+
+  const std::int32_t* products;
+
+  __device__ Operand decode_x(Value code) const { return code * kByteCodes; }
+  __device__ Operand decode_w(Value code) const { return code; }
+
+  template <class Body>
+  __device__ __forceinline__ void with_adder(const Body& body) const {
+    body([&](Sum& sum, Operand x, Operand w) { sum += bit_cast<float>(__ldg(products + x + w)); });
+  }
+};
+
 /// ±2^e for ±1.m * 2^e, and zero for zero.
 __device__ __forceinline__ float signed_power(float value) {
   return bit_cast<float>(bit_cast<std::uint32_t>(value) & 0xff800000U);

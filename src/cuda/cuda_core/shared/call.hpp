@@ -28,12 +28,15 @@ struct Call {
   }
 };
 
-/// A multiplier's core, with its data on the current device.
+/// A multiplier's core, with its data on the current device. That of float ports is the products'
+/// values.
 class DeviceCore {
  public:
   explicit DeviceCore(const Multiplier& multiplier)
       : core_(multiplier.model().core()),
-        data_(upload(std::as_bytes(multiplier.model().core_data()))) {
+        data_(upload(core_.format == OperandFormat::float_ports
+                         ? std::as_bytes(multiplier.model().port_products())
+                         : std::as_bytes(multiplier.model().core_data()))) {
     core_.data = static_cast<const std::int32_t*>(data_.get());
   }
 

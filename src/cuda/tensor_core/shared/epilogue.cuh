@@ -41,6 +41,25 @@ __device__ __forceinline__ FilterTerms<Sum> filter_terms(const Work& work,
           }};
 }
 
+/// Brings the formats' terms of up to 256 filters into L1. Block by block, each load would wait.
+__device__ __forceinline__ void fetch_format_terms(const Work& work, const Tile& corner) {
+  const Epilogue& epilogue = work.epilogue;
+  const std::int64_t group = work.piece.origin.group + corner.group;
+  std::uint32_t unused = 0;
+  const auto fetch = [&](const ChannelInput& input, int filter, int size) {
+    if (!input.present) return;
+    const std::int64_t at = offset_of(work.geometry, input.strides, group,
+                                      min(corner.filter + filter, work.filters - 1));
+    unused |= __ldca(static_cast<const std::uint8_t*>(input.data) + at * size);
+  };
+  // A lane takes a sector of 32 bytes.
+  fetch(epilogue.w_scale, 8 * lane_index(), sizeof(float));
+  fetch(epilogue.w_zero_point, 8 * lane_index(), sizeof(std::int32_t));
+  fetch(epilogue.filter_offset, 8 * lane_index(), sizeof(std::int64_t));
+  fetch(epilogue.filter_offset, 8 * lane_index() + 4, sizeof(std::int64_t));
+  asm volatile("" ::"r"(unused));
+}
+
 /// The first pass: zero points, scales and the bias, and relu if nothing is added after them.
 template <class Sum>
 __device__ __forceinline__ void scale(const Work& work, const Block<Sum>& block,
@@ -71,6 +90,21 @@ __device__ __forceinline__ void scale(const Work& work, const Block<Sum>& block,
     const auto of_lane = PixelTerms::of(epilogue, [&](const ImageStrides& strides) {
       return offset_of(work.geometry, strides, own);
     });
+    if constexpr (std::is_integral_v<Sum>) {
+      if (work.passes.has_narrow_terms) {
+        // Attention's short sums are bound by this pass, and 32 bits halve its instructions.
+        return change_columns(block, [&](Sum sum, int pixel) {
+          const auto of_row = [&](auto value) {
+            return __shfl_sync(kWholeWarp, static_cast<std::uint32_t>(value), pixel);
+          };
+          const std::uint32_t whole = without_zero_points<std::uint32_t>(
+              sum, of_row(of_lane.zero_point) * static_cast<std::uint32_t>(terms.per_x_zero_point),
+              terms.zero_point, of_row(strip.window_sum));
+          const PixelTerms row{__shfl_sync(kWholeWarp, of_lane.scale, pixel)};
+          return finish(row.applied(static_cast<float>(static_cast<std::int32_t>(whole)), 0));
+        });
+      }
+    }
     change_columns(block, [&](Sum sum, int pixel) {
       const PixelTerms row{__shfl_sync(kWholeWarp, of_lane.scale, pixel),
                            __shfl_sync(kWholeWarp, of_lane.zero_point, pixel)};
@@ -196,6 +230,9 @@ __device__ __forceinline__ void store_sums(const Work& work, const Tile& corner,
   bool suspect = false;
   if constexpr (lifts_floats(kKind)) suspect = any_suspect<Math<kKind>::kMasked>(sums);
   if constexpr (is_integer(kKind)) add_filter_constants<kAcross>(work, corner, sums);
+
+  if (work.epilogue.has(Feature::format_scales) && work.partial_sums == nullptr)
+    fetch_format_terms(work, corner);
 
   const int across = min(kAcross, ceil_div(work.filters - corner.filter, kBlockFilters));
   // Rolled, so that there is one copy of the epilogue. Only the choice of registers is unrolled.

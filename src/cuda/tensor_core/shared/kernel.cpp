@@ -47,6 +47,13 @@ class TensorKernel final : public Kernel {
     work_.filters = static_cast<int>(task.geometry.filters);
     work_.look_up_tables = static_cast<const std::uint32_t*>(keep(tables.look_ups));
     work_.geometry = task.geometry;
+    // Without zero points, a product is its error plus that of two differences of bytes.
+    constexpr double kLargestExact = 256 * 256;
+    work_.passes.has_narrow_terms =
+        static_cast<double>(task.geometry.depth()) *
+            (std::max(task.largest_product, kLargestExact) + kLargestExact +
+             (task.datapath.x.is_signed() ? kLargestExact / 4 : 0)) <
+        0x1p31;
     work_.schedule = route_.format.schedule;
     work_.originals.dtype = task.datapath.x.dtype;
     if (task.has(Feature::approximate_floats)) {
@@ -82,6 +89,7 @@ class TensorKernel final : public Kernel {
     if (choice_.splits > 1) work.partial_sums = arguments.workspace + route_.packed_x_bytes;
     work.epilogue = arguments.epilogue;
     work.passes = passes_for(work.epilogue, work.geometry, is_integer(scheme_.math));
+    work.passes.has_narrow_terms = work_.passes.has_narrow_terms;
     work.originals.x = arguments.x.data;
     work.originals.w = arguments.w.data;
 

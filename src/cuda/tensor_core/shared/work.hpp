@@ -254,10 +254,11 @@ struct Originals {
 
 /// Which parts of the epilogue a task needs, worked out once so that kernels need not.
 struct Passes {
-  bool scales = false;          ///< zero points, conversion to float, scale or bias
-  bool rectifies = false;       ///< relu, as part of that pass
-  bool alters = false;          ///< beta, the residual or any other activation
-  bool stores_vectors = false;  ///< runs of four filters are dense and aligned in the output
+  bool scales = false;            ///< zero points, conversion to float, scale or bias
+  bool rectifies = false;         ///< relu, as part of that pass
+  bool alters = false;            ///< beta, the residual or any other activation
+  bool stores_vectors = false;    ///< runs of four filters are dense and aligned in the output
+  bool has_narrow_terms = false;  ///< a sum fits int32 without its formats' zero points too
 };
 
 struct Work {
