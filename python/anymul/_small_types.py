@@ -24,7 +24,7 @@ _ADDED_TO_NUMPY = 2  # in `dtype.isbuiltin`
 
 def is_small(tensor: TensorLike) -> bool:
     if isinstance(tensor, np.ndarray):
-        return tensor.dtype.isbuiltin == _ADDED_TO_NUMPY
+        return bool(tensor.dtype.isbuiltin == _ADDED_TO_NUMPY)
     return is_torch(tensor) and tensor.dtype.itemsize == 1 and bool(tensor.dtype.is_floating_point)
 
 

@@ -171,7 +171,7 @@ void check_elements(std::string_view operation, const Multiplier& multiplier,
       expected = "only " + own.name();
     }
     if (expected.empty()) return;
-    fail("{}: {} is in {}, but there multiplier {} takes {}; give it such a format", operation,
+    fail("{}: {} is in {}, but multiplier {} takes {}; give it such a format", operation,
          name, element.name(), multiplier.name(), expected);
   };
   check(x_name, x, multiplier.x_bits(), &PortFormats::x);

@@ -38,8 +38,8 @@ def test_codes_outlast_multipliers_and_shapes(formats, device, monkeypatch):
 
 
 def test_lifted_copies_keep_to_their_budget(device, monkeypatch):
-    model = nn.Sequential(*(nn.Linear(128, 128) for _ in range(4))).to(device)
-    x, before = torch.randn(256, 128).to(device), _weights.budget.used
+    model = nn.Sequential(*(nn.Linear(512, 512) for _ in range(4))).to(device)
+    x, before = torch.randn(512, 512).to(device), _weights.budget.used
     converted = convert(model, INTEGER, **UINT8)
     expected, needed = converted(x), _weights.budget.used - before
     assert needed > 0
