@@ -6,14 +6,21 @@ import pickle
 
 import pytest
 import torch
+from format_oracle import rounding_circuit
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 from torch_support import FLOAT, INTEGER, Function, mixed, noisy_table, products, relative_error
 
 import anymul
-from anymul.torch import _masking, convert, correct_bias, report, set_multiplier
+from anymul.study import Study
+from anymul.torch import _masking, convert, correct_bias, exact_like, freeze, report, set_multiplier
 
+# It adds the patterns, so its product with 0 is not 0. bf16 holds the product of any two operands.
+PORTS = anymul.Multiplier.from_function(
+    lambda x, w: ((x ^ w) & 0x80) << 8 | ((x & 0x7F) + (w & 0x7F) + (127 - 2 * 7) * 8) << 4,
+    ports=("e4m3", "e4m3", "bf16"),
+).with_name("adding")
 SETTINGS = {
     "uint8": (noisy_table("unsigned"), "uint8", "uint8"),
     "W4A8": ("trunc:bits=8,cut=2,signed", "int8", "int4:group=4"),
@@ -21,11 +28,14 @@ SETTINGS = {
     "e4m3": ("lmul:frac=4,carry", "e4m3", "e4m3"),
     "MX": ("mitchell:frac=4", "mxfp8", "mxfp4"),
     "nvfp4": ("exact", "nvfp4", "nvfp4"),
+    "ports": (PORTS, "e4m3", "e4m3"),
+    "MX ports": (rounding_circuit("e4m3", "e2m1", "bf16"), "mxfp8", "mxfp4"),
 }
 STATIC = {
     "static x": (INTEGER, "uint8:per=tensor,static", "uint8"),
     "static": ("exact", "int8:per=tensor,static", "int8:per=tensor,static"),
     "static floats": ("exact", "e4m3:per=tensor,static", "e4m3:per=tensor,static"),
+    "static ports": (PORTS, "e4m3:per=tensor,static", "e4m3:per=tensor,static"),
 }
 LAYERS = {
     "conv": (lambda: nn.Conv2d(12, 6, 3, padding=1, groups=2), (2, 12, 5, 4)),
@@ -111,7 +121,7 @@ def test_a_whole_model_is_close_and_the_same_in_every_mode(name, device):
     assert torch.equal(pickle.loads(pickle.dumps(converted))(x), converted(x))
 
     results = [converted(x)]
-    if name in ("uint8", "MX", "static"):
+    if name in ("uint8", "MX", "static", "ports"):
         results.append(torch.compile(converted, fullgraph=True, backend="aot_eager")(x))
         assert_close(*(torch.autograd.grad(y.sum(), converted.parameters()) for y in results))
         results.append(torch.export.export(converted, (x,)).module()(x))
@@ -123,7 +133,7 @@ def test_a_whole_model_is_close_and_the_same_in_every_mode(name, device):
     half.sum().backward()
 
 
-@pytest.mark.parametrize("name", ["uint8", "e4m3", "nvfp4"])
+@pytest.mark.parametrize("name", ["uint8", "e4m3", "nvfp4", "ports"])
 def test_training_lowers_the_loss(name, device):
     model, x = mixed(device)
     converted = convert(model, **keywords(name)).train()
@@ -166,6 +176,33 @@ def test_a_bias_correction_belongs_to_its_formats():
     assert torch.equal(converted(x), convert(model, INTEGER, x_format="uint8", w_format="uint6")(x))
 
 
+@torch.no_grad()
+def test_float_ports_share_the_frozen_codes_of_their_baseline(device):
+    model, x = mixed(device)
+    converted = convert(model, **keywords("ports"))
+    expected = converted(x)
+    freeze(converted)
+    set_multiplier(converted, exact_like(PORTS))
+    assert_close(converted(x), convert(model, "exact", x_format="e4m3", w_format="e4m3")(x))
+    set_multiplier(converted, PORTS)
+    assert_close(converted(x), expected)
+
+
+def test_calibration_does_not_stand_in_for_the_formats_of_float_ports():
+    model, x = mixed()
+    with pytest.raises(ValueError, match="'head': adding has float ports"):
+        set_multiplier(convert(model, "exact", calibration=x), {"head": PORTS})
+
+
+def test_float_ports_that_multiply_zero_warn_of_a_mask_by_hand(recwarn):
+    future = torch.full((4, 4), -math.inf).triu(1)
+    model = Function(lambda x: (x @ x.mT + future).softmax(-1) @ x)
+    converted = convert(model, **keywords("MX ports"), calibration=torch.randn(2, 4, 4))
+    assert not recwarn.list
+    with pytest.warns(UserWarning, match="'matmul_1', attention is written out"):
+        set_multiplier(converted, **keywords("ports"))
+
+
 def test_in_place():
     model, x = mixed()
     expected, weight = convert(model, **keywords("uint8"))(x), model.head.weight
@@ -187,6 +224,11 @@ def test_in_place():
         ("exact", {"x_format": {"haed": "int8"}}, "no layer matches 'haed'"),
         ("exact", {"x_format": "int8:per=tensor,static"}, "needs calibration"),
         (FLOAT, {"x_format": "e4m3", "gradient": "slope"}, "formats need 'straight_through'"),
+        (PORTS, {}, 'adding has float ports.*x_format="e4m3", w_format="e4m3"'),
+        (PORTS, {"x_format": "e4m3"}, "'stem.0': adding has float ports"),
+        (PORTS, {"x_format": "e4m3", "w_format": "e5m2"}, "'stem.0'.*takes only e4m3"),
+        ({"pv": PORTS}, {}, "'pv': adding has float ports"),
+        ({"matmul": PORTS}, {"gradient": "slope"}, "'matmul': adding has float ports"),
     ],
 )
 def test_bad_formats(multiplier, options, message):
@@ -195,7 +237,7 @@ def test_bad_formats(multiplier, options, message):
         convert(model, multiplier, **options)(x)
 
 
-@pytest.mark.parametrize("name", ["uint8", "W4A8", "e4m3", "MX"])
+@pytest.mark.parametrize("name", ["uint8", "W4A8", "e4m3", "MX", "ports"])
 def test_a_cached_step_gives_its_row_of_the_full_pass(name, device):
     q, (k, v) = torch.randn(2, 4, 40, 8).to(device), torch.randn(2, 2, 2, 40, 8).to(device)
     converted = convert(attention(is_causal=True, enable_gqa=True), **keywords(name))
@@ -279,3 +321,11 @@ def test_a_call_waits_for_nothing_and_can_be_captured(name):
     converted.head.weight.mul_(2)
     graph.replay()
     assert torch.equal(out, converted(x))
+
+
+def test_a_study_leaves_out_float_ports_and_says_how_to_score_them(tmp_path):
+    model, x = mixed()
+    data, multipliers = (x, torch.arange(4)), {"ports": PORTS, "plain": INTEGER}
+    with Study(model, data, multipliers, store=tmp_path / "study.sqlite", device="cpu") as study:
+        assert 'x_format="e4m3", w_format="e4m3"' in study.failures["ports"]
+        assert [point.name for point in study.sweep()] == ["float", "exact 8x8 unsigned", "plain"]

@@ -100,7 +100,7 @@ def _distinct_name(name: str, origin: str, origins: list[str]) -> str:
 def load_candidates(
     multipliers: Multipliers, costs: Path | None, clock_ns: float | None
 ) -> tuple[list[Candidate], dict[str, str], float | None]:
-    """The multipliers that load, why each of the others does not, and the clock that was used."""
+    """The multipliers that a study takes, why each of the others is left out, and the clock."""
     listed = read_costs(costs) if costs else {}
     loaded: dict[tuple[str, Multiplier], tuple[str, Cost]] = {}
     failures: dict[str, str] = {}
@@ -111,6 +111,13 @@ def load_candidates(
             failures[given_name or str(source)] = str(error)
             continue
         name = given_name or multiplier.name
+        if ports := multiplier.ports:
+            failures[name] = (
+                "it has float ports, which need formats, and a study has none: score it with "
+                f'anymul.torch.convert(model, multiplier, x_format="{ports[0]}", '
+                f'w_format="{ports[1]}")'
+            )
+            continue
         origin = multiplier.fingerprint[:8] if isinstance(source, Multiplier) else str(source)
         aliases = name, origin, Path(origin).name, Path(origin).stem
         saved = Cost(multiplier.costs.power_mw, multiplier.costs.delay_ns)

@@ -27,6 +27,7 @@ class Choice:
         self.key = key_of(self.multiplier)
         self.is_exact = self.multiplier.format == "native"
         self.is_integer = is_integer(self.multiplier)
+        self.ports = self.multiplier.ports
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Choice, (self.multiplier,)  # another process must learn the key again
@@ -108,6 +109,14 @@ class Datapath(NamedTuple):
     @property
     def format_names(self) -> tuple[str | None, str | None]:
         return None if self.x is None else self.x.name, None if self.w is None else self.w.name
+
+    def check_ports(self, layer: str) -> None:
+        ports = self.choice.ports
+        if ports is not None and (self.x is None or self.w is None):
+            raise ValueError(
+                f"layer {layer!r}: {self.choice.name} has float ports, so both operands need "
+                f'formats with those elements, such as x_format="{ports[0]}", w_format="{ports[1]}"'
+            )
 
     @property
     def key(self) -> str:

@@ -161,6 +161,7 @@ class Conversion:
             return self.resolved[layer]
         datapath, how = self.datapath(layer), None
         if not datapath.is_exact:
+            datapath.check_ports(layer)
             choice, (x_format, w_format) = datapath.choice, datapath.format_names
             key = portable_key(choice.key) if torch.compiler.is_exporting() else choice.key
             x_range, w_range = self._limits(layer, datapath, x)

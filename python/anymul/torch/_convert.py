@@ -187,10 +187,11 @@ def _check_assignments(
             raise ValueError(
                 f"{each.name} needs calibration: give convert some inputs as calibration=batches"
             )
-    datapaths = {
-        _datapath(assignments, name): name for name in reversed(layers) if formats and name
-    }
+    if not (formats or any(choice.ports for choice in multipliers.choices.values())):
+        return
+    datapaths = {_datapath(assignments, name): name for name in reversed(layers) if name}
     for datapath, layer in datapaths.items():
+        datapath.check_ports(layer)
         x, w = datapath.format_names
         try:
             if x or w:

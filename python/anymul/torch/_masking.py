@@ -21,7 +21,7 @@ from anymul.torch._frame import Frame
 from anymul.torch._gradients import Backward
 from anymul.torch._launch import matmul_output
 from anymul.torch._products import MatrixProduct
-from anymul.torch._quantization import Codes
+from anymul.torch._quantization import Codes, is_integer
 
 # An additive term masks from here down. It is -10,000, the mildest in common use, in bf16.
 MASKING_TERM = -9984.0
@@ -147,7 +147,15 @@ class _Mixture(_Masked):
 
 @cache
 def zero_has_products(multiplier: anymul.Multiplier) -> bool:
-    """Whether T(0, w) is other than 0 for some code of an integer multiplier."""
+    """Whether T(0, w) is other than 0 for some finite w."""
+    if multiplier.ports is not None:
+        x_format, w_format = (f"{port}:per=none" for port in multiplier.ports[:2])
+        zero = anymul.Quantized(np.zeros((1, 1), np.int32), x_format)
+        every = anymul.Quantized(np.arange(2**multiplier.w_bits)[None], w_format, axis=0)
+        products = anymul.matmul(zero, every, multiplier=multiplier)
+        return bool(products[np.isfinite(every.values())].any())
+    if not is_integer(multiplier):
+        return False
     codes = Codes.of(multiplier.format, multiplier.w_bits)
     w = np.arange(codes.low, codes.high + 1, dtype=np.int32)[None]
     x = np.zeros((1, 1), np.int32)

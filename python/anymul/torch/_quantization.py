@@ -13,7 +13,7 @@ import anymul
 
 
 def is_integer(multiplier: anymul.Multiplier) -> bool:
-    return multiplier.format not in ("native", "float")
+    return multiplier.format in ("unsigned", "signed", "signmag")
 
 
 class Codes(NamedTuple):
@@ -103,11 +103,14 @@ def exact_like(multiplier: anymul.MultiplierLike) -> anymul.Multiplier:
     """The multiplier with the same operand format and widths whose core makes no error.
 
     A model converted to it runs ordinary quantised inference: the baseline that separates the
-    circuit's error from that of quantising.
+    circuit's error from that of quantising. For a circuit with float ports it is "exact", since
+    the model's formats do the quantising.
     """
     given = anymul.Multiplier(multiplier)
     if given.format == "native":
         return given
+    if given.ports is not None:
+        return anymul.Multiplier("exact")
     if given.format == "float":
         return anymul.Multiplier(f"trunc:frac={given.x_bits},cut=0")
     if given.x_bits == given.w_bits:

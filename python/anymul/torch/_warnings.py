@@ -27,7 +27,7 @@ def uncalibrated(conversion: Conversion) -> list[str]:
 
 def warn_of_calibration(conversion: Conversion) -> None:
     choices = {name: conversion.assignment.of(name) for name in sorted(conversion.masked_by_hand)}
-    leaking = [n for n, c in choices.items() if c.is_integer and zero_has_products(c.multiplier)]
+    leaking = [name for name, choice in choices.items() if zero_has_products(choice.multiplier)]
     for layers, advice in (uncalibrated(conversion), UNCALIBRATED), (leaking, MASKED_BY_HAND):
         if layers:
             warnings.warn(f"anymul: in {', '.join(map(repr, layers))}, {advice}", stacklevel=3)
