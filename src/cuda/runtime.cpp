@@ -2,7 +2,9 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
+#include <unordered_map>
 
 #include "core/fail.hpp"
 #include "cuda/backend.hpp"
@@ -15,6 +17,27 @@ void check(cudaError_t status, std::string_view what) {
   cudaGetLastError();  // or the next launch would report it again
   if (status == cudaErrorMemoryAllocation) fail<OutOfMemory>("{}: out of GPU memory", what);
   fail<DeviceError>("{}: {} ({})", what, cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+bool prepare_kernel(const void* kernel, std::size_t shared_limit, std::string_view name) {
+  struct Known {
+    std::optional<std::uint64_t> context;
+    std::size_t shared_limit = 0;
+    bool may_overlap = false;
+  };
+  thread_local std::unordered_map<const void*, Known> kernels;
+  Known& known = kernels[kernel];
+  const std::uint64_t context = context_id();
+  if (known.context == context && known.shared_limit >= shared_limit) return known.may_overlap;
+  cudaFuncAttributes compiled;
+  check(cudaFuncGetAttributes(&compiled, kernel), name);
+  if (shared_limit > static_cast<std::size_t>(compiled.maxDynamicSharedSizeBytes)) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(shared_limit)),
+          name);
+  }
+  known = {context, shared_limit, compiled.ptxVersion >= 90};
+  return known.may_overlap;
 }
 
 void* driver_function(const char* name) {

@@ -19,6 +19,10 @@ inline void check_launch(std::string_view kernel) { check(cudaGetLastError(), ke
 
 inline cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream.handle); }
 
+/// Lets `kernel` ask for this much shared memory. Returns whether its start may overlap the kernel
+/// before it. Asking the runtime at each launch would take a small layer as long as the launch.
+bool prepare_kernel(const void* kernel, std::size_t shared_limit, std::string_view name);
+
 /// A function of the driver, in its CUDA 12 form. Nothing links the driver, which may be missing.
 void* driver_function(const char* name);
 

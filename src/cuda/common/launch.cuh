@@ -26,17 +26,11 @@ struct Launch {
 /// must call `take_turn_in_stream`.
 template <class... Parameters>
 void launch(void (*kernel)(Parameters...), const Launch& how, const Parameters&... arguments) {
-  cudaFuncAttributes compiled;
-  check(cudaFuncGetAttributes(&compiled, kernel), how.name);
-  if (how.shared_limit > static_cast<std::size_t>(compiled.maxDynamicSharedSizeBytes)) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(how.shared_limit)),
-          how.name);
-  }
-
+  const bool may_overlap =
+      prepare_kernel(reinterpret_cast<const void*>(kernel), how.shared_limit, how.name);
   cudaLaunchAttribute attributes[2] = {};
   unsigned count = 0;
-  if (compiled.ptxVersion >= 90) {
+  if (may_overlap) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }

@@ -191,6 +191,9 @@ __global__ void __launch_bounds__(kPackThreads)
 __global__ void __launch_bounds__(kPackThreads)
     sum_constants(Geometry geometry, Encoder encoder, const void* w, const std::int32_t* w_only,
                   std::uint32_t* sums) {
+  __shared__ std::int32_t table[kByteCodes];
+  for (int code = threadIdx.x; code < kByteCodes; code += kPackThreads) table[code] = w_only[code];
+  __syncthreads();  // Every warp reads all of the table.
   take_turn_in_stream();
   const std::int64_t index = std::int64_t{blockIdx.x} * (kPackThreads / kWarp) + warp_index();
   if (index >= geometry.groups() * geometry.filters) return;
@@ -204,14 +207,14 @@ __global__ void __launch_bounds__(kPackThreads)
       const bool has_vectors = !encoder.needs_decoding() && geometry.w.channel == 1 &&
                                reinterpret_cast<std::uintptr_t>(codes) % kVectorBytes == 0;
       const std::int64_t vectors = has_vectors ? geometry.channels / kVectorBytes : 0;
-#pragma unroll 2
+#pragma unroll 4
       for (std::int64_t at = lane_index(); at < vectors; at += kWarp) {
         const auto vector = reinterpret_cast<const Vector<std::uint8_t, kVectorBytes>*>(codes)[at];
-        for (const std::uint8_t code : vector.values) sum += __ldg(w_only + code);
+        for (const std::uint8_t code : vector.values) sum += table[code];
       }
       for (std::int64_t channel = vectors * kVectorBytes + lane_index();
            channel < geometry.channels; channel += kWarp) {
-        sum += w_only[load_operand<std::uint8_t>(encoder, w, tap + channel * geometry.w.channel)];
+        sum += table[load_operand<std::uint8_t>(encoder, w, tap + channel * geometry.w.channel)];
       }
     }
   }
