@@ -9,6 +9,9 @@ set_target_properties(anymul_objects PROPERTIES CXX_VISIBILITY_PRESET hidden
 target_include_directories(anymul_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(anymul_objects
   PUBLIC fmt::fmt hwy::hwy Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
+# Without this, a loop that compares or truncates floats does not vectorise. No result changes.
+set_source_files_properties(cpu/simd/passes.cpp cpu/simd/steps.cpp
+                            PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 set_source_files_properties(plan/tuned.cpp PROPERTIES
                             COMPILE_DEFINITIONS ANYMUL_VERSION="${PROJECT_VERSION}")
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "anymul/accumulator.hpp"
 #include "anymul/attention.hpp"
 #include "anymul/device.hpp"
 #include "anymul/dtype.hpp"

@@ -20,8 +20,8 @@ struct AttentionOperands {
 };
 
 struct AttentionOptions {
-  /// The multiplier, the precision, and the formats or fixed quantisers of each product. Queries
-  /// and probabilities are x; keys and values are w. Scales are always multiplied back.
+  /// The multiplier, accumulator, precision, and formats or fixed quantisers of each product.
+  /// Queries and probabilities are x; keys and values are w. Scales are always multiplied back.
   Options qk;
   Options pv;
   std::optional<double> scale;  ///< of the scores; by default 1 / sqrt(channels)

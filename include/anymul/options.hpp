@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "anymul/accumulator.hpp"
 #include "anymul/dtype.hpp"
 #include "anymul/export.hpp"
 #include "anymul/format.hpp"
@@ -59,6 +60,9 @@ struct Options {
   /// The scales are multiplied back, so the result is in real units.
   std::optional<Format> x_format;
   std::optional<Format> w_format;
+
+  /// Takes the products in (c, r, s) order. Zero points and the epilogue come afterwards.
+  Accumulator accumulator;
 
   friend bool operator==(const Options&, const Options&) = default;
 };

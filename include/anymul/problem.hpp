@@ -24,6 +24,8 @@ struct OperandSet {
   /// point that a `static` format quantises them with.
   ScaleSet<T> x_scales;
   ScaleSet<T> w_scales;
+  /// Where each sum starts, in the units of its products. Broadcasts to the output's shape.
+  std::optional<T> start;
 
   friend bool operator==(const OperandSet&, const OperandSet&) = default;
 };

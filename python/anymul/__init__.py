@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from anymul import memory
+from anymul._accumulator import Accumulator, AccumulatorLike
 from anymul._attention import attention
 from anymul._core import cuda_device_count, num_threads
 from anymul._core import version as __version__
@@ -29,6 +30,8 @@ from anymul._tuning import TuneResult, clear_tuning, load_tuning, save_tuning, t
 from anymul._winograd import WinogradTransforms
 
 __all__ = [
+    "Accumulator",
+    "AccumulatorLike",
     "Algorithm",
     "Array",
     "Multiplier",

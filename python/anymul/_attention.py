@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypedDict, Unpack
 
 from anymul import _checks, _core
+from anymul._accumulator import AccumulatorLike
 from anymul._multiplier import Multiplier, MultiplierLike
 from anymul._plans import Quantization
 from anymul._small_types import as_floats
@@ -16,6 +17,7 @@ class ProductOptions(TypedDict, total=False):
     """The arithmetic of one of the two products."""
 
     multiplier: MultiplierLike | None
+    accumulator: AccumulatorLike | None
     precision: str
     x_format: str | None
     w_format: str | None
@@ -57,8 +59,9 @@ def attention(
     `window` those that far from it or farther. The last query is at the last key, unless
     `first_position` places the first.
 
-    Further keywords hold for both products: multiplier, precision, x_format (of the queries and the
-    probabilities) and w_format (of the keys and the values). `qk` and `pv` replace them for one.
+    Further keywords hold for both products: multiplier, accumulator, precision, x_format (of the
+    queries and the probabilities) and w_format (of the keys and the values). `qk` and `pv` replace
+    them for one.
     """
     q, k, v = as_floats(q), as_floats(k), as_floats(v)
     framework = framework_of(q, stream)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from anymul import _core
+from anymul._accumulator import Accumulator
 from anymul._plans import Padding, Pair, Quantization
 from anymul._tensors import dtype_name
 
@@ -73,6 +74,7 @@ def quantization(value: Any, name: str) -> Quantization:
 
 
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "accumulator": lambda value, _: Accumulator(value)._native,
     "dtype": lambda value, _: dtype_name(value),
     "flag": lambda value, _: bool(value),
     "integer": integer,

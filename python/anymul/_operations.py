@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypedDict, Unpack
 
 from anymul import _checks, _core
+from anymul._accumulator import AccumulatorLike
 from anymul._checks import PaddingLike, PairLike
 from anymul._formats import Coding, Quantized, in_format, operand_of, scale_views, summed_axis
 from anymul._multiplier import Multiplier, MultiplierLike
@@ -67,6 +68,8 @@ class Options(TypedDict, total=False):
     multiplier: MultiplierLike | None
     x_format: str | None
     w_format: str | None
+    accumulator: AccumulatorLike | None
+    start: TensorLike | None
     activation: str | None
     precision: str
     algorithm: str | None
@@ -105,6 +108,7 @@ def _call(
     scale: TensorLike | None = None,
     residual: TensorLike | None = None,
     w_zero_point: TensorLike | None = None,
+    start: TensorLike | None = None,
     out: TensorLike | None = None,
     workspace_limit: int | None = None,
     stream: StreamLike | None = None,
@@ -130,6 +134,7 @@ def _call(
         scale_views(framework, x_scales),
         scale_views(framework, w_scales),
         None if out is None else framework.output_view(out),
+        None if start is None else view(start, "start"),
     )
     native = _core.Call(
         tensors,
@@ -172,9 +177,9 @@ def conv2d(
     `padding` is n, (h, w), ((top, bottom), (left, right)), "same" or "valid". Under an integer
     multiplier the padding holds the code `pad_value`. `flip` asks for true convolution.
 
-    Further keywords: multiplier, x_format, w_format, activation, precision, algorithm, alpha, beta,
-    scale, residual, w_zero_point, quantize_x, quantize_w, quantize_out, out_dtype, out,
-    workspace_limit, stream.
+    Further keywords: multiplier, x_format, w_format, accumulator, start, activation, precision,
+    algorithm, alpha, beta, scale, residual, w_zero_point, quantize_x, quantize_w, quantize_out,
+    out_dtype, out, workspace_limit, stream.
     """
     window = Window(
         _checks.pair(stride, "stride"),
@@ -199,9 +204,9 @@ def matmul(
 
     Leading axes broadcast as in NumPy. x is the multiplier's first operand.
 
-    Further keywords: multiplier, x_format, w_format, activation, precision, algorithm, alpha, beta,
-    scale, residual, w_zero_point, quantize_x, quantize_w, quantize_out, out_dtype, out,
-    workspace_limit, stream.
+    Further keywords: multiplier, x_format, w_format, accumulator, start, activation, precision,
+    algorithm, alpha, beta, scale, residual, w_zero_point, quantize_x, quantize_w, quantize_out,
+    out_dtype, out, workspace_limit, stream.
     """
     return _call(x, w, bias, None, **options)
 

@@ -31,6 +31,7 @@ using namespace nb::literals;
 class BoundCall {
  public:
   /// `tensors` are the members of `Operands` and then the output, with None for those left out.
+  /// Only `start` comes after the output, if at all.
   BoundCall(const nb::tuple& tensors, nb::handle window, const nb::dict& options,
             std::string algorithm, std::optional<std::size_t> workspace_limit,
             std::uintptr_t stream)
@@ -39,14 +40,16 @@ class BoundCall {
     if (nb::isinstance<PreparedWeights>(tensors[1])) {
       where_.weights = &weights_.emplace(nb::cast<const PreparedWeights&>(tensors[1]));
     }
-    operands_ = {.x = held_.hold(tensors[0], "x"),
-                 .w = weights_ ? weights_->view() : held_.hold(tensors[1], "w"),
-                 .bias = held_.hold_optional(tensors[2], "bias"),
-                 .scale = held_.hold_optional(tensors[3], "scale"),
-                 .residual = held_.hold_optional(tensors[4], "residual"),
-                 .w_zero_point = held_.hold_optional(tensors[5], "w_zero_point"),
-                 .x_scales = held_.hold_scales(tensors[6]),
-                 .w_scales = weights_ ? weights_->scales() : held_.hold_scales(tensors[7])};
+    operands_ = {
+        .x = held_.hold(tensors[0], "x"),
+        .w = weights_ ? weights_->view() : held_.hold(tensors[1], "w"),
+        .bias = held_.hold_optional(tensors[2], "bias"),
+        .scale = held_.hold_optional(tensors[3], "scale"),
+        .residual = held_.hold_optional(tensors[4], "residual"),
+        .w_zero_point = held_.hold_optional(tensors[5], "w_zero_point"),
+        .x_scales = held_.hold_scales(tensors[6]),
+        .w_scales = weights_ ? weights_->scales() : held_.hold_scales(tensors[7]),
+        .start = tensors.size() > 9 ? held_.hold_optional(tensors[9], "start") : std::nullopt};
     if (!tensors[8].is_none()) out_ = borrow(tensors[8], "out");
     if (!window.is_none())
       window_ = to_window(window, operands_.x.spec.shape, operands_.w.spec.shape);

@@ -18,6 +18,7 @@ using Pair = std::array<std::int64_t, 2>;
 template <class Value>
 const char* kind_of() {
   if (std::is_same_v<Value, Multiplier>) return "multiplier";
+  if (std::is_same_v<Value, Accumulator>) return "accumulator";
   if (std::is_same_v<Value, std::optional<DType>>) return "dtype";
   if (std::is_same_v<Value, std::optional<Quantization>>) return "quantization";
   if (std::is_same_v<Value, bool>) return "flag";
@@ -30,7 +31,8 @@ void convert(nb::handle given, Value& value) {
   if constexpr (std::is_same_v<Value, std::optional<Quantization>>) {
     const auto [scale, zero_point, min, max] = nb::cast<std::tuple<float, int, int, int>>(given);
     value = {scale, zero_point, min, max};
-  } else if constexpr (std::is_arithmetic_v<Value> || std::is_same_v<Value, Multiplier>) {
+  } else if constexpr (std::is_arithmetic_v<Value> || std::is_same_v<Value, Multiplier> ||
+                       std::is_same_v<Value, Accumulator>) {
     value = nb::cast<Value>(given);
   } else {
     parse_word(nb::cast<std::string_view>(given), value);

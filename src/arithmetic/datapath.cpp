@@ -3,6 +3,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "accumulator/details.hpp"
 #include "arithmetic/option_table.hpp"
 #include "core/fail.hpp"
 
@@ -36,7 +37,8 @@ bool has_other_options(const Options& options) {
                             .quantize_w = options.quantize_w,
                             .quantize_out = options.quantize_out,
                             .x_format = options.x_format,
-                            .w_format = options.w_format};
+                            .w_format = options.w_format,
+                            .accumulator = options.accumulator};
 }
 
 }  // namespace
@@ -58,7 +60,7 @@ Datapath Datapath::of(const OperandSet<T>& operands, const Options& options,
                       std::int32_t pad_value) {
   // This stops compiling when `OperandSet` gains a member, so none is forgotten. The scales
   // of a format follow from it and from their shapes.
-  const auto& [x, w, bias, scale, residual, w_zero_point, x_scales, w_scales] = operands;
+  const auto& [x, w, bias, scale, residual, w_zero_point, x_scales, w_scales, start] = operands;
   const Multiplier& multiplier = options.multiplier;
   const auto operand = [&](const T& tensor, const std::optional<Quantization>& to, int bits) {
     return OperandType{dtype_of(tensor), to.has_value(), to ? Codes::of(*to) : Codes{},
@@ -72,7 +74,8 @@ Datapath Datapath::of(const OperandSet<T>& operands, const Options& options,
                     .scale = dtype_of(scale),
                     .bias = dtype_of(bias),
                     .residual = dtype_of(residual),
-                    .w_zero_point = dtype_of(w_zero_point)};
+                    .w_zero_point = dtype_of(w_zero_point),
+                    .start = dtype_of(start)};
   OperandType& padded = datapath.x;
   if (datapath.is_integer()) {
     padded.padding = padded.quantized ? padded.zero_point() : padded.masked(pad_value);
@@ -100,6 +103,7 @@ Features Datapath::features() const {
   used.add(Feature::quantized_operands, x.quantized || w.quantized);
   used.add(Feature::ordered_sums, options.precision == Precision::ordered && !integers);
   used.add(Feature::coded_floats, x.element.exists() && !has_ports);
+  used.add(Feature::accumulator, !options.accumulator.details().is_exact() || start.has_value());
   used.add(Feature::zero_points,
            x.zero_point() != 0 || w.zero_point() != 0 || w_zero_point.has_value());
   used.add(Feature::alpha, has_alpha);

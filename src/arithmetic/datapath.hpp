@@ -39,6 +39,7 @@ struct Datapath {
   std::optional<DType> bias;
   std::optional<DType> residual;
   std::optional<DType> w_zero_point;
+  std::optional<DType> start;
 
   /// What a call asks for, unchecked. `T` is a `TensorSpec` or a view.
   template <class T>

@@ -55,6 +55,9 @@ struct Epilogue {
   ChannelInput filter_offset;  ///< int64: minus the sum of w's codes, if x has a zero point
   ImageInput window_sum;       ///< int64: the sum of x's codes, if w has one
 
+  /// No step of the epilogue, but it is laid out and cut like the residual.
+  ImageInput start;
+
   /// The sum never becomes a float.
   [[nodiscard]] ANYMUL_HD bool stays_integer() const {
     return out_dtype == DType::i32 || out_dtype == DType::i64;
@@ -79,8 +82,8 @@ void for_each_channel_input(const Visit& visit, Epilogues&... epilogues) {
 /// The same for every input by pixel.
 template <class Visit, class... Epilogues>
 void for_each_image_input(const Visit& visit, Epilogues&... epilogues) {
-  for (const auto input :
-       {&Epilogue::residual, &Epilogue::x_scale, &Epilogue::x_zero_point, &Epilogue::window_sum}) {
+  for (const auto input : {&Epilogue::residual, &Epilogue::x_scale, &Epilogue::x_zero_point,
+                           &Epilogue::window_sum, &Epilogue::start}) {
     visit(epilogues.*input...);
   }
 }

@@ -31,6 +31,8 @@ std::string_view name_of(Feature feature) {
       return "floats that are stored as codes";
     case Feature::group_scales:
       return "scales that change along a sum";
+    case Feature::accumulator:
+      return "accumulators, or a start";
     case Feature::zero_points:
       return "zero points";
     case Feature::alpha:

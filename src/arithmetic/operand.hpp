@@ -25,6 +25,10 @@ struct OperandType {
   [[nodiscard]] ANYMUL_HD std::int32_t zero_point() const {
     return quantized ? codes.zero_point : 0;
   }
+  /// In a float product.
+  [[nodiscard]] ElementFormat float_element() const {
+    return element.exists() ? element : ElementFormat::of(dtype);
+  }
   /// Of codes that fit a byte.
   [[nodiscard]] bool is_signed() const { return quantized ? codes.min < 0 : dtype == DType::i8; }
   [[nodiscard]] ANYMUL_HD std::int32_t masked(std::int32_t code) const {

@@ -37,6 +37,8 @@ inline constexpr std::tuple kOptionTable{
     OptionEntry{"quantize_out", &Options::quantize_out},
     OptionEntry{"x_format", &Options::x_format, "--x-format", "Quantises x, as int8 or mxfp4 do"},
     OptionEntry{"w_format", &Options::w_format, "--w-format", "Quantises w, as int4:group=32 does"},
+    OptionEntry{"accumulator", &Options::accumulator, "--accumulator",
+                "Such as saturate:bits=16, fp16 or h100, or an adder's file"},
 };
 
 template <class Visit>
@@ -47,6 +49,7 @@ void for_each_option(const Visit& visit) {
 // The values that users give as a word. Numbers need nothing here.
 
 inline std::string word_of(const Multiplier& value) { return value.name(); }
+inline std::string word_of(const Accumulator& value) { return value.name(); }
 inline std::string word_of(Precision value) { return std::string(to_string(value)); }
 inline std::string word_of(Activation value) { return std::string(to_string(value)); }
 inline std::string word_of(DType value) { return std::string(to_string(value)); }
@@ -56,6 +59,7 @@ inline std::string word_of(const std::optional<Format>& value) {
 
 inline void parse_word(std::string_view word, std::optional<Format>& value) { value.emplace(word); }
 inline void parse_word(std::string_view word, Multiplier& value) { value = Multiplier(word); }
+inline void parse_word(std::string_view word, Accumulator& value) { value = Accumulator(word); }
 inline void parse_word(std::string_view word, Precision& value) { value = parse_precision(word); }
 inline void parse_word(std::string_view word, Activation& value) { value = parse_activation(word); }
 inline void parse_word(std::string_view word, DType& value) { value = parse_dtype(word); }

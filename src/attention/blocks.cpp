@@ -142,7 +142,8 @@ class Cutter {
 }  // namespace
 
 bool needs_wide_sums(const Sides& sides, const Multiplier& multiplier, std::int64_t keys) {
-  if (size_of(sides.p.dtype) > 1 || size_of(sides.v.dtype) > 1) return true;
+  if (sides.skips_masked_keys || size_of(sides.p.dtype) > 1 || size_of(sides.v.dtype) > 1)
+    return true;
   const bool is_exact = multiplier.format() == OperandFormat::native;
   const double largest =
       is_exact ? 255 * 255 : static_cast<double>(multiplier.model().largest_product());

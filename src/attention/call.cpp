@@ -14,10 +14,12 @@
 
 #include "api/call.hpp"
 #include "attention/blocks.hpp"
+#include "attention/seen_sums.hpp"
 #include "attention/stages.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "plan/pool.hpp"
+#include "problem/details.hpp"
 
 namespace anymul {
 namespace {
@@ -27,6 +29,14 @@ using namespace attending;  // NOLINT(google-build-using-namespace)
 /// Without a limit, blocks are as large as keeps a GPU busy, or fits the CPU's caches.
 std::size_t default_block_bytes(Device device) {
   return std::size_t{device == Device::cpu() ? 16U : 768U} << 20;
+}
+
+Accumulator with_keys_as_columns(const Accumulator& accumulator) {
+  Accumulator::Details details = accumulator.details();
+  if (details.watch != Watch::nothing) fail("attention: its sums cannot be watched");
+  if (details.rounding != Rounding::stochastic) return accumulator;
+  details.draws_by_column = false;
+  return Accumulator(std::move(details));
 }
 
 }  // namespace
@@ -43,8 +53,11 @@ class AttentionCall::Steps {
             .precision = options.qk.precision,
             .alpha = options.scale.value_or(1 / std::sqrt(static_cast<double>(sizes_.channels))),
             .x_format = sides_.q.format,
-            .w_format = sides_.k.format},
-        pv_{.multiplier = sides_.pv_multiplier, .precision = options.pv.precision},
+            .w_format = sides_.k.format,
+            .accumulator = with_keys_as_columns(options.qk.accumulator)},
+        pv_{.multiplier = sides_.pv_multiplier,
+            .precision = options.pv.precision,
+            .accumulator = with_keys_as_columns(options.pv.accumulator)},
         where_(where) {
     if (where.weights != nullptr) fail("attention: it has no weights to prepare");
     if (!sides_.mixes_integers) {
@@ -94,6 +107,9 @@ class AttentionCall::Steps {
     std::byte* workspace = given.data() + (round_up(start, kBlockAlignment) - start);
     const Backend& backend = *device;
 
+    // A graph reads the tables at each replay.
+    if (seen_sums_ && device->queue(stream).capture != 0)
+      device->attach_to_graph(stream, seen_sums_);
     stages_->encode(backend, workspace, stream);
     for (std::size_t index = 0; index < blocks_.size(); ++index) {
       const AttentionBlock& block = blocks_[index];
@@ -102,11 +118,17 @@ class AttentionCall::Steps {
         call_of(product, options)
             .run(plan, product.out, {workspace + memory.end, plan.workspace_bytes()});
       };
-      multiply(stages_->scoring(block, memory, workspace), qk_, plans_[index].first);
+      multiply(stages_->scoring(block, memory, workspace), qk_, scoring_plans_[index]);
       const SoftmaxPass softmax = stages_->softmax_of(block, memory, workspace);
       const PlainSoftmaxPass plain{softmax};
       backend.run(softmax.is_plain() ? AnyPass(&plain) : AnyPass(&softmax), stream);
-      multiply(stages_->mixing(block, memory, workspace), pv_, plans_[index].second);
+      const Product mixing = stages_->mixing(block, memory, workspace);
+      if (seen_sums_) {
+        const SeenSumsPass pass = seen_sums_->pass(softmax, mixing);
+        backend.run(&pass, stream);
+      } else {
+        multiply(mixing, pv_, mixing_plans_[index]);
+      }
       const MixPass mix = stages_->mix_of(softmax, memory, workspace, out);
       backend.run(&mix, stream);
     }
@@ -118,11 +140,19 @@ class AttentionCall::Steps {
     auto* anywhere = reinterpret_cast<std::byte*>(kBlockAlignment);  // NOLINT(*-no-int-to-ptr)
     for (const AttentionBlock& block : blocks_) {
       const BlockMemory memory = stages_->memory_of(block);
-      const auto& [scores, sums] =
-          plans_.emplace_back(call_of(stages_->scoring(block, memory, anywhere), qk_).plan(),
-                              call_of(stages_->mixing(block, memory, anywhere), pv_).plan());
-      bytes_ = std::max(bytes_, kBlockAlignment + memory.end +
-                                    std::max(scores.workspace_bytes(), sums.workspace_bytes()));
+      const auto add = [&](std::vector<Plan>& plans, const Product& product,
+                           const Options& options) {
+        const Plan& plan = plans.emplace_back(call_of(product, options).plan());
+        bytes_ = std::max(bytes_, kBlockAlignment + memory.end + plan.workspace_bytes());
+      };
+      add(scoring_plans_, stages_->scoring(block, memory, anywhere), qk_);
+      const Product mixing = stages_->mixing(block, memory, anywhere);
+      if (!sides_.skips_masked_keys) {
+        add(mixing_plans_, mixing, pv_);
+      } else if (!seen_sums_) {
+        seen_sums_ = std::make_shared<const SeenSums>(call_of(mixing, pv_).problem().details().task,
+                                                      *DeviceScope(device_));
+      }
     }
   }
 
@@ -162,7 +192,9 @@ class AttentionCall::Steps {
   CallOptions where_;
   std::vector<AttentionBlock> blocks_;
   std::optional<Stages> stages_;  ///< if there are blocks
-  std::vector<std::pair<Plan, Plan>> plans_;
+  std::vector<Plan> scoring_plans_;
+  std::vector<Plan> mixing_plans_;
+  std::shared_ptr<const SeenSums> seen_sums_;  ///< in place of those
   std::size_t bytes_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "accumulator/details.hpp"
 #include "arithmetic/datapath.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
@@ -33,9 +34,13 @@ void check_options(std::string_view name, const Options& options) {
                          .quantize_x = options.quantize_x,
                          .quantize_w = options.quantize_w,
                          .x_format = options.x_format,
-                         .w_format = options.w_format}) {
-    fail("attention: {} takes only a multiplier, a precision, formats, quantize_x and quantize_w",
-         name);
+                         .w_format = options.w_format,
+                         .accumulator = options.accumulator}) {
+    fail(
+        "attention: {} takes only a multiplier, an accumulator, a precision, formats, quantize_x "
+        "and "
+        "quantize_w",
+        name);
   }
 }
 
@@ -135,6 +140,7 @@ Sides::Sides(const AttentionOptions& options, DType dtype, const Sizes& sizes) {
   check_elements(kOperation, options.pv.multiplier, p.recipe.element, v.recipe.element,
                  "each probability", "v");
 
+  skips_masked_keys = !options.pv.accumulator.details().is_exact();
   pv_multiplier = options.pv.multiplier;
   if (pv_multiplier.format() == OperandFormat::float_ports) {
     pv_multiplier = {pv_multiplier.model().with_absent_code(), pv_multiplier.label()};

@@ -40,6 +40,8 @@ struct Sides {
   bool mixes_integers = false;  ///< in the product of p and v
   /// In a float product v's zero points come out first, which leaves floats.
   bool centres_v = false;
+  /// That product has an accumulator, so nothing that a masked key adds could be taken out again.
+  bool skips_masked_keys = false;
   /// With float ports, a masked key gets the probability -0, of which the multiplier makes 0.
   Multiplier pv_multiplier;
   std::int32_t masked_code = 0;

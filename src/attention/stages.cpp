@@ -50,7 +50,7 @@ Stages::Stages(const AttentionOperands& operands, const Sizes& sizes, const Side
       v_(operands.v, sides.v, 1, keys, true, sides.centres_v, arena_),
       cleared_bytes_(keys > sizes.keys ? arena_.used() : 0),
       q_(operands.q, sides.q, sizes.sharing, sizes.queries, false, false, arena_) {
-  if (!sides.mixes_integers) return;
+  if (!sides.mixes_integers || sides.skips_masked_keys) return;
   zero_products_ = {.table = zero_product_table(multiplier, DeviceScope(device_)),
                     .code_mask = zero_product_mask(multiplier),
                     .code_dtype = sides.v.dtype,

@@ -7,8 +7,10 @@
 
 #ifdef __CUDACC__
 #define ANYMUL_HD __host__ __device__ __forceinline__
+#define ANYMUL_HD_CALLED __host__ __device__ __noinline__
 #else
 #define ANYMUL_HD inline
+#define ANYMUL_HD_CALLED [[gnu::noinline]]
 #endif
 
 /// Keeps the next loop rolled in a kernel.

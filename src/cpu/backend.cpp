@@ -9,8 +9,10 @@
 #include "cpu/passes.hpp"
 #include "cpu/project.hpp"
 #include "cpu/solvers.hpp"
+#include "cpu/stepwise.hpp"
 #include "cpu/zero_points.hpp"
 #include "reference/reference.hpp"
+#include "stepwise/closed_form.hpp"
 
 namespace anymul::cpu {
 namespace {
@@ -44,13 +46,16 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend() {
     solvers_.assign(cpu::solvers().begin(), cpu::solvers().end());
-    solvers_.push_back(reference::solver);
+    solvers_.insert(solvers_.end(),
+                    {stepwise::kClosedFormSolver, stepwise_solver(), reference::solver});
   }
 
   int device_count() const override { return 1; }
   DeviceInfo describe(int /*index*/) const override { return device_info(); }
   std::span<const Solver> solvers() const override { return solvers_; }
-  std::string_view solver_of_empty_sums() const override { return reference::solver.name; }
+  std::string_view solver_of_empty_sums(const Task& /*task*/) const override {
+    return reference::solver.name;
+  }
 
   Previous enter(int /*index*/) const override { return {}; }
   void leave(const Previous& /*previous*/) const noexcept override {}

@@ -64,7 +64,9 @@ class CudaBackend final : public Backend {
     return devices_.at(index);
   }
   std::span<const Solver> solvers() const override { return gpu::solvers(); }
-  std::string_view solver_of_empty_sums() const override { return "per-product"; }
+  std::string_view solver_of_empty_sums(const Task& task) const override {
+    return task.has(Feature::accumulator) ? "stepwise" : "per-product";
+  }
 
   Previous enter(int index) const override { return enter_device(index); }
   void leave(const Previous& previous) const noexcept override { leave_device(previous); }

@@ -6,8 +6,11 @@
 #include "cuda/cuda_core/gemv/solver.hpp"
 #include "cuda/cuda_core/lookup/solver.hpp"
 #include "cuda/cuda_core/per_product/solver.hpp"
+#include "cuda/cuda_core/stepwise/solver.hpp"
+#include "cuda/tensor_core/hopper/own_sums.hpp"
 #include "cuda/tensor_core/shared/tier.hpp"
 #include "cuda/winograd/solver.hpp"
+#include "stepwise/closed_form.hpp"
 
 namespace anymul::gpu {
 
@@ -21,6 +24,9 @@ std::span<const Solver> solvers() {
       per_product_solver(),
       solver_for<kHopperTier>("hopper"),
       solver_for<kMmaTier>("mma"),
+      stepwise::kClosedFormSolver,
+      stepwise_solver(),
+      hopper::own_sums_solver(),
   };
   return list;
 }

@@ -18,8 +18,12 @@ Answer ask(const Target& target, const Task& task) {
 
 Answer ask_whole(const Target& target, const Task& task) {
   const Features missing = task.features() - target.solver.supports;
-  if (missing.has(Feature::coded_floats) || missing.has(Feature::float_ports))
-    return expanded(target, task);
+  // Lifting and folded scales would change an accumulator's steps.
+  const bool needs_floats = missing.has(Feature::coded_floats) || missing.has(Feature::float_ports);
+  if (missing.has(Feature::accumulator) || (needs_floats && task.has(Feature::accumulator))) {
+    return {.declined = refusal(target.solver.supports, task.features())};
+  }
+  if (needs_floats) return expanded(target, task);
   if (missing.has(Feature::group_scales)) return in_slices(target, task);
   return with_zero_points(target, task);
 }

@@ -95,6 +95,7 @@ class Pieces final : public Kernel {
       Arguments call = arguments;
       const std::int64_t filter = cuts_.filters.first(across);
       call.w = from_filter(arguments.w, filter);
+      call.first_filter += filter;
       if (piece_.prepared_weights) {
         call.packed_w = advanced(arguments.packed_w, across, weight_bytes_);
       } else if (weight_bytes_ > 0) {

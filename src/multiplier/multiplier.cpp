@@ -8,6 +8,7 @@
 
 #include "core/fail.hpp"
 #include "multiplier/builtins.hpp"
+#include "multiplier/costs.hpp"
 #include "multiplier/factorize/closed_form.hpp"
 #include "multiplier/files/load.hpp"
 #include "multiplier/limits.hpp"
@@ -211,11 +212,7 @@ Multiplier Multiplier::with_name(std::string name) const {
 }
 
 Multiplier Multiplier::with_costs(const CircuitCosts& costs) const {
-  for (const auto& cost : {costs.power_mw, costs.area_um2, costs.delay_ns}) {
-    if (cost && !(std::isfinite(*cost) && *cost >= 0)) {
-      fail("power, area and delay must be finite and not negative, but one is {}", *cost);
-    }
-  }
+  check_costs(costs);
   Label label = *label_;
   label.costs = costs;
   return {model_, label};

@@ -49,14 +49,18 @@ struct Alone {
 struct BorderPass;
 struct CombinePass;
 struct ExpandPass;
+struct FinishSumsPass;
+struct LineUpPass;
 struct MixPass;
 struct PlainSoftmaxPass;
 struct PrefixPass;
 struct QuantizePass;
+struct SeenSumsPass;
 struct SoftmaxPass;
 
-using AnyPass = std::variant<const BorderPass*, const CombinePass*, const ExpandPass*,
-                             const MixPass*, const PlainSoftmaxPass*, const PrefixPass*,
-                             const QuantizePass*, const SoftmaxPass*>;
+using AnyPass =
+    std::variant<const BorderPass*, const CombinePass*, const ExpandPass*, const FinishSumsPass*,
+                 const LineUpPass*, const MixPass*, const PlainSoftmaxPass*, const PrefixPass*,
+                 const QuantizePass*, const SeenSumsPass*, const SoftmaxPass*>;
 
 }  // namespace anymul

@@ -14,7 +14,8 @@ namespace {
 
 /// What solvers that work in pieces aim for when the caller sets no limit.
 constexpr std::size_t kDefaultWorkspace = 256'000'000;
-/// With formats it also holds the codes, and large weights are lifted into it at each call.
+/// With formats it also holds the codes, and large weights are lifted into it at each call. With an
+/// accumulator it holds the operands in the order of their steps.
 constexpr std::size_t kDefaultWorkspaceWithFormats = std::size_t{1} << 30;
 
 WorkspaceLayout lay_out(const Task& task, const Candidate& candidate) {
@@ -31,9 +32,10 @@ lowering::Answer routes_of(const Solver& solver, const Task& task, const DeviceI
 /// Adds the candidates of one solver that fit the limit, or else returns why there are none.
 std::string ask(const Solver& solver, Task task, const DeviceInfo& device,
                 std::optional<std::size_t> limit, std::vector<Choice>& choices) {
+  const bool makes_copies = task.encodings || task.has(Feature::accumulator);
   const std::size_t budget =
-      limit.value_or(task.encodings ? kDefaultWorkspaceWithFormats : kDefaultWorkspace);
-  task.may_be_cut = limit || task.encodings;
+      limit.value_or(makes_copies ? kDefaultWorkspaceWithFormats : kDefaultWorkspace);
+  task.may_be_cut = limit || makes_copies;
   const std::size_t known = choices.size();
   std::size_t least = std::numeric_limits<std::size_t>::max();
   // The packed weights share the budget, but only a first offer tells their size.
@@ -48,7 +50,7 @@ std::string ask(const Solver& solver, Task task, const DeviceInfo& device,
           std::max(others.packed_weight_bytes, candidate.packed_weight_bytes);
     }
     // The default with formats holds too, wherever it can.
-    const bool is_bound = limit || (task.encodings && least <= budget);
+    const bool is_bound = limit || (makes_copies && least <= budget);
     for (auto& [candidate, build] : answer.routes) {
       const WorkspaceLayout workspace = lay_out(task, candidate);
       if (is_bound && workspace.bytes > budget) continue;
@@ -108,7 +110,7 @@ Survey survey(Task task, const PlanOptions& options, const DeviceInfo& device,
   for (const Solver& solver : solvers) {
     // Every algorithm agrees on a problem with no products, so one of them stands for all.
     const std::string_view wanted =
-        no_products ? backend_of(device.device).solver_of_empty_sums() : options.algorithm;
+        no_products ? backend_of(device.device).solver_of_empty_sums(task) : options.algorithm;
     if (!wanted.empty() && solver.name != wanted) {
       if (no_products)
         result.declined.push_back({std::string(solver.name), "there are no products"});

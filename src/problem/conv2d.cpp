@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "problem/accumulators.hpp"
 #include "problem/details.hpp"
 #include "problem/formats.hpp"
 
@@ -174,6 +175,8 @@ Problem Problem::conv2d(const OperandSpecs& operands, const Window& window, cons
   if (operands.residual) {
     epilogue.residual.strides = image_strides(operands.residual->strides, groups, geometry.filters);
   }
+  epilogue.start.strides =
+      image_strides(problem::broadcast_start(details).strides, groups, geometry.filters);
   problem::complete_task(details, groups == 1 ? 0 : geometry.filters);
   return Problem(std::make_shared<const Details>(std::move(details)));
 }

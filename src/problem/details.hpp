@@ -34,6 +34,7 @@ void for_each_optional(const Visit& visit, Sets&... sets) {
   visit("w_scales", sets.w_scales.scales...);
   visit("w_zero_points", sets.w_scales.zero_points...);
   visit("w_tensor_scale", sets.w_scales.tensor_scale...);
+  visit("start", sets.start...);
 }
 
 /// The line of `Problem::to_string`. `scalars` is as for `Datapath::to_string`.

@@ -5,13 +5,14 @@
 
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "problem/accumulators.hpp"
 #include "problem/details.hpp"
 #include "problem/formats.hpp"
 
 namespace anymul {
 namespace {
 
-enum Role : std::uint8_t { kX, kW, kOut, kResidual, kXScales, kWScales, kRoles };
+enum Role : std::uint8_t { kX, kW, kOut, kResidual, kXScales, kWScales, kStart, kRoles };
 
 /// An axis of the output, and the step that each tensor takes along it.
 struct Loop {
@@ -108,6 +109,7 @@ void set_geometry(Task& task, const std::array<TensorSpec, kRoles>& tensors) {
   task.w_groups.strides = filter_strides(kWScales);
   task.epilogue.out_strides = image_strides(kOut);
   task.epilogue.residual.strides = image_strides(kResidual);
+  task.epilogue.start.strides = image_strides(kStart);
 }
 
 }  // namespace
@@ -169,7 +171,7 @@ Problem Problem::matmul(const OperandSpecs& operands, const Options& options,
   problem::choose_output(details, dtype, shape, Layout::row_major, size_at(w, 0), out);
   set_geometry(details.task, {x, w, as_matrices(details.output),
                               operands.residual ? as_matrices(*operands.residual) : TensorSpec{},
-                              x_scales, w_scales});
+                              x_scales, w_scales, as_matrices(problem::broadcast_start(details))});
   problem::complete_task(details, 0);
   return Problem(std::make_shared<const Details>(std::move(details)));
 }

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/layout.hpp"
+#include "problem/accumulators.hpp"
 #include "problem/details.hpp"
 #include "problem/formats.hpp"
 
@@ -145,6 +146,7 @@ void complete_task(Problem::Details& problem, std::int64_t group_step) {
   describe_input(epilogue.w_zero_point, operands.w_zero_point, group_step);
 
   if (task.encodings) place_scales(task);
+  complete_accumulator(problem);
   task.lay_out_code_sums();
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "multiplier/model.hpp"
+#include "problem/accumulators.hpp"
 #include "problem/details.hpp"
 
 namespace anymul::problem {
@@ -50,7 +51,8 @@ bool is_byte(const Range& range) { return kSignedByte.holds(range) || kUnsignedB
 class TypeChooser {
  public:
   TypeChooser(Problem::Details& problem, std::int64_t depth, const std::optional<TensorSpec>& out)
-      : operation_(problem.operation),
+      : problem_(problem),
+        operation_(problem.operation),
         operands_(problem.operands),
         options_(problem.task.datapath.options),
         multiplier_(options_.multiplier),
@@ -77,6 +79,7 @@ class TypeChooser {
     }
     if (operands_.scale) expect_float("scale", operands_.scale->dtype);
     const DType type = task_.is_integer() ? choose_for_integers(exact) : choose_for_floats(exact);
+    if (!task_.is_integer()) settle_accumulator(problem_, true);
     return options_.quantize_out ? choose_codes(Codes::of(*options_.quantize_out)) : type;
   }
 
@@ -195,6 +198,24 @@ class TypeChooser {
     return x_zero * w.largest() + w_zero * (x.largest() + x_zero);
   }
 
+  /// Of the products alone, under the accumulator, which it settles.
+  double largest_sum(const Range& x, const Range& w) {
+    if (!task_.has(Feature::accumulator))
+      return static_cast<double>(depth_) * task_.largest_product;
+    const bool is_signed =
+        x.min < 0 || w.min < 0 || multiplier_.format() == OperandFormat::signed_int;
+    settle_accumulator(problem_, is_signed);
+    const Multiplier::Model& model = multiplier_.model();
+    const auto is_negative = [](std::int32_t product) { return product < 0; };
+    task_.has_negative_products = is_signed || model.core().kind == CoreKind::terms ||
+                                  std::ranges::any_of(model.core_data(), is_negative);
+    // An int64 start must leave room for the products.
+    const double from =
+        operands_.start ? std::min(range_of(operands_.start->dtype).largest(), 0x1p62) : 0;
+    return task_.steps.largest_sum(depth_, task_.largest_product, from,
+                                   task_.has_negative_products || operands_.start);
+  }
+
   /// Whether every step of the epilogue works on integers.
   [[nodiscard]] bool keeps_integers() const {
     Features integer_steps{Feature::zero_points, Feature::relu};
@@ -224,7 +245,7 @@ class TypeChooser {
                                  : static_cast<double>(multiplier_.model().largest_product());
     const auto depth = static_cast<double>(depth_);
     task_.largest_product = product;
-    const double sum = depth * (product + largest_correction(x, w));
+    const double sum = largest_sum(x, w) + depth * largest_correction(x, w);
     if (sum >= 0x1p63) {
       fail("{}: a sum of {} products of up to {:.0f} can overflow int64", operation_, depth_,
            product);
@@ -237,7 +258,8 @@ class TypeChooser {
                   "and relu");
     }
     const DType type =
-        pick({wide ? i64 : i32, i32, i64, f32, f16, bf16},
+        pick({wide || (task_.has(Feature::accumulator) && sum >= 0x1p31) ? i64 : i32, i32, i64, f32,
+              f16, bf16},
              "int32, int64, float32, float16 or bfloat16; 8-bit codes need quantize_out");
     if (type == i32 && sum >= 0x1p31) {
       fail("{}: a sum of {} products of up to {:.0f} can overflow int32; ask for an int64 output",
@@ -261,6 +283,7 @@ class TypeChooser {
     return type;
   }
 
+  Problem::Details& problem_;
   std::string_view operation_;
   const OperandSpecs& operands_;
   const Options& options_;

@@ -1,7 +1,10 @@
 #include "reference/reference.hpp"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
+#include "accumulator/running_sums.hpp"
 #include "arithmetic/scaling.hpp"
 #include "cpu/threads.hpp"
 #include "multiplier/model.hpp"
@@ -10,30 +13,87 @@
 namespace anymul::reference {
 namespace {
 
-/// One sum, in (c, r, s) order. The padding is an operand like any other.
-template <class Sum, class Value, class ReadX, class ReadW, class Multiply>
-Sum sum_window(const Geometry& geometry, const Pixel& pixel, std::int64_t filter, Value padding,
-               const ReadX& x, const ReadW& w, const Multiply& multiply) {
-  const std::int64_t x_first = offset_of(geometry, geometry.x, {pixel.group, pixel.image, 0, 0});
-  const std::int64_t w_first = geometry.w.origin + geometry.offset(geometry.w.group, pixel.group) +
-                               filter * geometry.w.filter;
-  Sum sum = 0;
-  for (std::int64_t c = 0; c < geometry.channels; ++c) {
-    for (std::int64_t r = 0; r < geometry.rows.taps; ++r) {
-      const std::int64_t row = geometry.rows.source(pixel.row, r);
-      for (std::int64_t s = 0; s < geometry.columns.taps; ++s) {
-        const std::int64_t column = geometry.columns.source(pixel.column, s);
-        const bool inside = geometry.rows.inside(row) && geometry.columns.inside(column);
-        sum += multiply(
-            inside ? x(x_first + c * geometry.x.channel + row * geometry.x.row +
-                       column * geometry.x.column)
-                   : padding,
-            w(w_first + c * geometry.w.channel + r * geometry.w.row + s * geometry.w.column));
+/// The operands of one sum. The padding is an operand like any other.
+template <class Value, class ReadX, class ReadW>
+class Summands {
+ public:
+  Summands(const Geometry& geometry, const Pixel& pixel, std::int64_t filter, Value padding,
+           const ReadX& x, const ReadW& w)
+      : geometry_(geometry),
+        pixel_(pixel),
+        padding_(padding),
+        x_(x),
+        w_(w),
+        x_first_(offset_of(geometry, geometry.x, {pixel.group, pixel.image, 0, 0})),
+        w_first_(geometry.w.origin + geometry.offset(geometry.w.group, pixel.group) +
+                 filter * geometry.w.filter) {}
+
+  [[nodiscard]] std::pair<Value, Value> at(std::int64_t c, std::int64_t r, std::int64_t s) const {
+    const Geometry& g = geometry_;
+    const std::int64_t row = g.rows.source(pixel_.row, r);
+    const std::int64_t column = g.columns.source(pixel_.column, s);
+    const bool inside = g.rows.inside(row) && g.columns.inside(column);
+    return {
+        inside ? x_(x_first_ + c * g.x.channel + row * g.x.row + column * g.x.column) : padding_,
+        w_(w_first_ + c * g.w.channel + r * g.w.row + s * g.w.column)};
+  }
+  /// In (c, r, s) order.
+  [[nodiscard]] std::pair<Value, Value> at(std::int64_t step) const {
+    const std::int64_t taps = geometry_.taps();
+    if (taps == 1) return at(step, 0, 0);
+    return at(step / taps, step % taps / geometry_.columns.taps, step % geometry_.columns.taps);
+  }
+
+  template <class Sum, class Multiply>
+  [[nodiscard]] Sum sum(const Multiply& multiply) const {
+    Sum sum = 0;
+    for (std::int64_t c = 0; c < geometry_.channels; ++c) {
+      for (std::int64_t r = 0; r < geometry_.rows.taps; ++r) {
+        for (std::int64_t s = 0; s < geometry_.columns.taps; ++s) {
+          sum += std::apply(multiply, at(c, r, s));
+        }
       }
     }
+    return sum;
   }
-  return sum;
-}
+
+ private:
+  const Geometry& geometry_;
+  const Pixel& pixel_;
+  Value padding_;
+  const ReadX& x_;
+  const ReadW& w_;
+  std::int64_t x_first_;
+  std::int64_t w_first_;
+};
+
+/// A window as the `Terms` of `RunningSums`. Its first operands are those of step `first`.
+template <class Pairs, class Multiply>
+struct Terms {
+  const Pairs& window;
+  std::int64_t first;
+  const Multiply& multiply;
+  const Task& task;
+
+  template <class Sum>
+  void products(std::int64_t step, Sum (&to)[1]) const {
+    const auto [x, w] = window.at(step - first);
+    if constexpr (std::is_integral_v<Sum>) {
+      to[0] = multiply(x, w);
+    } else {
+      const auto cut = [&](float value) {
+        return task.steps.cuts_to_tf32 ? cut_to_tf32(value) : value;
+      };
+      to[0] = task.is_exact() ? double{cut(x)} * cut(w) : multiply(cut(x), cut(w));
+    }
+  }
+  void operands(std::int64_t step, float& x, float (&w)[1]) const {
+    std::tie(x, w[0]) = window.at(step - first);
+    if (task.multiplier().format() != OperandFormat::float_ports) return;
+    x = FloatCoder(task.datapath.x.element).decode(static_cast<std::uint32_t>(x));
+    w[0] = FloatCoder(task.datapath.w.element).decode(static_cast<std::uint32_t>(w[0]));
+  }
+};
 
 /// Products that share their scales and zero points: all of a sum, unless those change along it.
 struct Group {
@@ -41,6 +101,7 @@ struct Group {
   std::int64_t x_first;
   BlockScale x;
   BlockScale w;
+  std::int64_t first_step = 0;
 };
 
 template <class Strides>
@@ -73,7 +134,8 @@ class FloatReader {
 
 class Reference final : public Kernel {
  public:
-  Reference(Task task, int threads) : task_(std::move(task)), threads_(threads) {}
+  Reference(Task task, int threads)
+      : task_(std::move(task)), threads_(threads), has_steps_(task_.has(Feature::accumulator)) {}
 
   void run(const Arguments& arguments) const override {
     const Core& core = task_.multiplier().model().core();
@@ -108,12 +170,14 @@ class Reference final : public Kernel {
     finish_groups(arguments, [&](const Group& group, const Pixel& pixel, std::int64_t filter) {
       const auto x_at = [&](std::int64_t at) { return x(group.x_first + at, group.x.zero_point); };
       const auto w_at = [&](std::int64_t at) { return w(at, group.w.zero_point); };
-      if (task_.precision() == Precision::ordered) {
-        return sum_window<Real>(group.geometry, pixel, filter, Real{0}, x_at, w_at, multiply);
+      const Summands window(group.geometry, pixel, filter, Real{0}, x_at, w_at);
+      if constexpr (std::is_same_v<Real, float>) {
+        if (has_steps_)
+          return take_steps<double>(arguments, group, pixel, filter, window, multiply);
       }
+      if (task_.precision() == Precision::ordered) return window.template sum<Real>(multiply);
       // Where the order is free, an oracle should be nearer the true sum than any other solver.
-      return static_cast<Real>(
-          sum_window<double>(group.geometry, pixel, filter, Real{0}, x_at, w_at, multiply));
+      return static_cast<Real>(window.template sum<double>(multiply));
     });
   }
 
@@ -124,11 +188,29 @@ class Reference final : public Kernel {
       const auto w_at = [&](std::int64_t at) { return arguments.w.code(at); };
       const std::int64_t zx = group.x.zero_point;
       const std::int64_t zw = group.w.zero_point;
-      return sum_window<std::int64_t>(group.geometry, pixel, filter, task_.datapath.x.padding, x_at,
-                                      w_at, [&](std::int32_t x, std::int32_t w) {
-                                        return multiply(x, w) - zx * w - zw * x + zx * zw;
-                                      });
+      const Summands window(group.geometry, pixel, filter, task_.datapath.x.padding, x_at, w_at);
+      const auto correction = [&](std::int32_t x, std::int32_t w) {
+        return zx * zw - zx * w - zw * x;
+      };
+      const std::int64_t sum =
+          has_steps_ ? take_steps<std::int64_t>(arguments, group, pixel, filter, window, multiply)
+                     : window.template sum<std::int64_t>(multiply);
+      if ((zx == 0 && zw == 0) || task_.steps.watch != Watch::nothing) return sum;
+      return sum + window.template sum<std::int64_t>(correction);
     });
+  }
+
+  template <class Sum, class Pairs, class Multiply>
+  [[nodiscard]] typename RunningSums<Sum, 1>::Total take_steps(
+      const Arguments& arguments, const Group& group, const Pixel& pixel, std::int64_t filter,
+      const Pairs& window, const Multiply& multiply) const {
+    RunningSums<Sum, 1> running(task_.steps, arguments.first_filter + filter);
+    const SingleOutput<float> output{arguments.epilogue, task_.geometry, pixel, filter};
+    running.start(0, read(arguments.epilogue.start, output, Sum{0}));
+    typename RunningSums<Sum, 1>::Total total[1];
+    running.add_up(Terms<Pairs, Multiply>{window, group.first_step, multiply, task_},
+                   {group.first_step, group.first_step + group.geometry.depth()}, total);
+    return total[0];
   }
 
   /// The products of one output from `channel` on, under one tap.
@@ -148,6 +230,7 @@ class Reference final : public Kernel {
     Geometry& part = group.geometry;
     part.channels =
         std::min({task_.x_groups.channels, task_.w_groups.channels, whole.channels - channel});
+    group.first_step = channel * whole.taps() + (r * whole.columns.taps + s) * part.channels;
     part.rows.taps = part.columns.taps = 1;
     part.rows.pad -= r * whole.rows.dilation;
     part.columns.pad -= s * whole.columns.dilation;
@@ -171,8 +254,8 @@ class Reference final : public Kernel {
         for (std::int64_t tap = 0; tap < whole.taps(); ++tap) {
           const Group group = group_at(arguments, pixel, filter, channel, tap / whole.columns.taps,
                                        tap % whole.columns.taps);
-          total +=
-              group.w.scale * (group.x.scale * static_cast<float>(sum_of(group, pixel, filter)));
+          total = with_group(total, static_cast<float>(sum_of(group, pixel, filter)), group.x.scale,
+                             group.w.scale, task_.steps.watch);
         }
       }
       return total;
@@ -197,6 +280,7 @@ class Reference final : public Kernel {
 
   Task task_;
   int threads_;
+  bool has_steps_;
 };
 
 Offer offer(const Task& task, const DeviceInfo& /*device*/) {

@@ -32,7 +32,7 @@ class Backend {
   [[nodiscard]] virtual DeviceInfo describe(int index) const = 0;
   [[nodiscard]] virtual std::span<const Solver> solvers() const = 0;
   /// The solver that can finish sums of no products.
-  [[nodiscard]] virtual std::string_view solver_of_empty_sums() const = 0;
+  [[nodiscard]] virtual std::string_view solver_of_empty_sums(const Task& task) const = 0;
 
   [[nodiscard]] virtual Previous enter(int index) const = 0;
   virtual void leave(const Previous& previous) const noexcept = 0;

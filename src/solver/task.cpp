@@ -55,6 +55,7 @@ Arguments Task::arguments(const Operands& operands, void* out, const Scalars& sc
   call.epilogue.bias.data = address(operands.bias);
   call.epilogue.scale.data = address(operands.scale);
   call.epilogue.residual.data = address(operands.residual);
+  call.epilogue.start.data = address(operands.start);
   call.epilogue.w_zero_point.data = address(operands.w_zero_point);
   call.x.scales = addresses_of(operands.x_scales);
   call.w.scales = addresses_of(operands.w_scales);

@@ -5,6 +5,7 @@
 #include <limits>
 #include <memory>
 
+#include "accumulator/rule.hpp"
 #include "anymul/device.hpp"
 #include "arithmetic/datapath.hpp"
 #include "arithmetic/epilogue.hpp"
@@ -21,6 +22,7 @@ struct Arguments {
   Epilogue epilogue;
   std::byte* workspace = nullptr;
   Stream stream;
+  std::int64_t first_filter = 0;  ///< of a piece, within the whole task
 };
 
 namespace lowering {
@@ -52,7 +54,9 @@ struct Task {
 
   /// Integer operands whose masked codes, the padding too, are told apart by their low byte.
   bool byte_codes = false;
-  double largest_product = 0;  ///< of integers
+  double largest_product = 0;         ///< of integers
+  bool has_negative_products = true;  ///< false only where an accumulator needs to know
+  StepRule steps;                     ///< with `Feature::accumulator`
 
   bool prepared_weights = false;
   /// Solvers that can work in pieces keep their workspace below this.
@@ -66,6 +70,9 @@ struct Task {
   [[nodiscard]] bool is_integer() const { return datapath.is_integer(); }
   [[nodiscard]] bool is_exact() const { return datapath.is_exact(); }
   [[nodiscard]] const Multiplier& multiplier() const { return datapath.options.multiplier; }
+  [[nodiscard]] const Accumulator::Details& accumulator() const {
+    return datapath.options.accumulator.details();
+  }
   [[nodiscard]] Precision precision() const { return datapath.options.precision; }
   [[nodiscard]] double products() const {
     return static_cast<double>(geometry.groups() * geometry.filters) *

@@ -34,6 +34,21 @@ std::vector<Options> datapaths() {
           arithmetic(nullptr, "uint4:group=32")};
 }
 
+/// One for each solver and shortcut of the accumulators.
+std::vector<Options> stepwise_datapaths() {
+  const auto under = [](const char* accumulator, Options options) {
+    options.accumulator = accumulator;
+    return options;
+  };
+  return {under("wrap:bits=14", arithmetic("uint8", "uint4:group=32", "trunc:bits=8,cut=5")),
+          under("saturate:bits=14,chunk=50", arithmetic("int8", "int8")),
+          under("saturate:bits=14", arithmetic("int8", "int8", "trunc:bits=8,cut=5,signed")),
+          under("e6m9", arithmetic("mxfp8", "mxfp4")),
+          under("fp16", arithmetic("fp16", "e2m1:group=32", "mitchell:frac=11")),
+          under("bf16:round=stochastic", arithmetic(nullptr, "uint4:group=32")),
+          under("h100", arithmetic("e4m3", "e5m2:per=tensor"))};
+}
+
 Tensor magnitudes_of(const Tensor& tensor) {
   Values values = values_of(tensor);
   for (double& value : values) value = std::abs(value);
@@ -128,10 +143,12 @@ class Product {
   void judge(const Plan& plan, const Values& results) const {
     const Problem& problem = plan.problem();
     const Task& task = problem.details().task;
-    const double roundoffs =
-        static_cast<double>(task.geometry.depth() + 8) +
-        measure::extra_roundoffs(problem, plan.algorithm(), problem.output().device);
-    const bool same_bits = task.is_integer() || task.precision() == Precision::ordered;
+    const bool same_bits = task.is_integer() || task.precision() == Precision::ordered ||
+                           task.has(Feature::accumulator);
+    const double roundoffs = same_bits ? 0
+                                       : static_cast<double>(task.geometry.depth() + 8) +
+                                             measure::extra_roundoffs(problem, plan.algorithm(),
+                                                                      problem.output().device);
     for (std::size_t i = 0; i < results.size(); ++i) {
       ASSERT_NEAR(results[i], expected_[i], same_bits ? 0 : roundoffs * 0x1p-24 * magnitudes_[i])
           << "at " << i;
@@ -187,6 +204,25 @@ TEST_P(Formats, Convolutions) {
 TEST_P(Formats, OrderedSumsHaveTheReferencesBits) {
   check({9, 100}, {100, 11}, {}, Precision::ordered);
   check({1, 40, 4, 4}, {5, 40, 2, 2}, Window{.padding = Padding::all(1)}, Precision::ordered);
+}
+
+TEST_P(Formats, AccumulatorsHaveTheReferencesBits) {
+  const Window window{.stride = {2, 1}, .padding = {2, 0, 0, 1}, .groups = 2, .flip = true};
+  for (const Options& options : stepwise_datapaths()) {
+    const Product wide({3, 72}, {72, 700}, {}, options);
+    const std::size_t limit = wide.workspace_bytes(device()) * 4 / 5;
+    EXPECT_GT(wide.check(device(), Place::same, Given::codes_of_w, {.workspace_limit = limit}), 0);
+    for (const Product& product : {Product({2, 1, 19, 171}, {3, 171, 13}, {}, options),
+                                   Product({2, 80, 6, 5}, {8, 40, 2, 3}, window, options)}) {
+      bool prepared = false;
+      for (const Place place : kPlaces) {
+        prepared = !prepared;
+        EXPECT_GT(product.check(device(), place, Given::codes_of_w, {.prepared_weights = prepared}),
+                  0);
+      }
+      if (HasFailure()) return;
+    }
+  }
 }
 
 TEST_P(Formats, ALimitCutsTheProductIntoPieces) {

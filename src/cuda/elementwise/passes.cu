@@ -55,7 +55,10 @@ struct Team {
 /// The others keep to 64 registers, so that more threads can wait for memory at once.
 template <class Pass>
 constexpr int kResidentBlocks =
-    std::is_same_v<Pass, SoftmaxPass> || std::is_same_v<Pass, MixPass> ? 1 : 2;
+    std::is_same_v<Pass, SoftmaxPass> || std::is_same_v<Pass, MixPass> ||
+            std::is_same_v<Pass, SeenSumsPass> || std::is_same_v<Pass, FinishSumsPass>
+        ? 1
+        : 2;
 
 template <class Pass>
 __global__ void __launch_bounds__(Teams::kLargest, kResidentBlocks<Pass>)

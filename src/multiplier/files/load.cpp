@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "accumulator/details.hpp"
 #include "core/fail.hpp"
 #include "io/file.hpp"
 #include "io/npy_format.hpp"
@@ -159,6 +160,7 @@ Multiplier parse_multiplier_file(const std::string& path, std::string_view bytes
   const std::string stem = std::filesystem::path(path).stem().string();
   const FileKind kind = bytes.starts_with(kNpyMagic) ? FileKind::npy : file_kind(path);
   if (bytes.empty()) fail("the file is empty");
+  if (bytes.starts_with(kSavedAccumulatorMagic)) fail("it is an adder; give it as the accumulator");
   if (bytes.starts_with(kSavedMultiplierMagic) || kind == FileKind::saved) {
     return finish(apply_format(Multiplier::from_bytes(bytes), given), given, "a saved multiplier");
   }

@@ -11,6 +11,7 @@
 #include "io/file.hpp"
 #include "io/text.hpp"
 #include "multiplier/builtins.hpp"
+#include "multiplier/costs.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/model.hpp"
 #include "multiplier/tabulate.hpp"
@@ -26,10 +27,6 @@ static_assert(std::endian::native == std::endian::little);
 /// reads.
 constexpr int kVersion = 2;
 constexpr std::size_t kLongestHeader = 1 << 14;
-
-constexpr std::array kCosts = {std::pair{"power_mw", &CircuitCosts::power_mw},
-                               std::pair{"area_um2", &CircuitCosts::area_um2},
-                               std::pair{"delay_ns", &CircuitCosts::delay_ns}};
 
 OperandFormat read_format(const json& header) {
   const auto name = header.at("format").get<std::string>();
@@ -96,7 +93,7 @@ Multiplier read_multiplier(const json& header, std::string_view data) {
     fail("it is damaged: its contents do not match their fingerprint");
   }
   CircuitCosts costs;
-  for (const auto& [key, cost] : kCosts) {
+  for (const auto& [key, cost] : kCostNames) {
     if (header.contains(key)) costs.*cost = header.at(key).get<double>();
   }
   return multiplier.with_name(header.at("name").get<std::string>()).with_costs(costs);
@@ -116,7 +113,7 @@ std::string Multiplier::to_bytes() const {
   }
   const std::optional<FloatPorts> formats = ports();
   if (formats) header["ports"] = {formats->x, formats->w, formats->product};
-  for (const auto& [key, cost] : kCosts) {
+  for (const auto& [key, cost] : kCostNames) {
     if (const auto& value = costs().*cost) header[key] = *value;
   }
   const std::string line = header.dump(-1, ' ', true, json::error_handler_t::replace);

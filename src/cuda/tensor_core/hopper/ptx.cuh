@@ -66,6 +66,16 @@ __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+/// Both addresses and `bytes` are multiples of 16.
+__device__ __forceinline__ void copy_bytes(std::uint32_t to, const void* from, int bytes,
+                                           std::uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
 /// Copies the box whose first element is `at`, to every block of a cluster of `blocks`.
 __device__ __forceinline__ void copy_box(std::uint32_t to, const CUtensorMap& map, int4 at,
                                          std::uint32_t barrier, int blocks = 1) {

@@ -49,7 +49,8 @@ __device__ __forceinline__ void wait_for_products() {
 template <class T, int kCount>
 __device__ __forceinline__ void pin(T (&registers)[kCount]) {
 #pragma unroll
-  for (T& value : registers) {
+  for (int index = 0; index < kCount; ++index) {  // A loop over pointers may stay rolled.
+    T& value = registers[index];
     if constexpr (std::is_integral_v<T>) {
       asm volatile("" : "+r"(value)::"memory");
     } else {
@@ -127,6 +128,20 @@ __device__ __forceinline__ void wgmma(Sum (&sums)[kCount], std::uint64_t x, std:
     ANYMUL_WGMMA_SHARED("k16.f32.bf16.bf16", "+f", ", 1, 1, 0, 0")
   } else {
     ANYMUL_WGMMA_SHARED("k8.f32.tf32.tf32", "+f", ", 1, 1")
+  }
+}
+
+/// Its sums keep only 13 fraction bits, so it serves nothing but the accumulator `h100`.
+template <bool kXIsE5m2, bool kWIsE5m2, int kCount>
+__device__ __forceinline__ void wgmma_fp8(float (&sums)[kCount], std::uint64_t x, std::uint64_t w) {
+  if constexpr (kXIsE5m2 && kWIsE5m2) {
+    ANYMUL_WGMMA_SHARED("k32.f32.e5m2.e5m2", "+f", ", 1, 1")
+  } else if constexpr (kXIsE5m2) {
+    ANYMUL_WGMMA_SHARED("k32.f32.e5m2.e4m3", "+f", ", 1, 1")
+  } else if constexpr (kWIsE5m2) {
+    ANYMUL_WGMMA_SHARED("k32.f32.e4m3.e5m2", "+f", ", 1, 1")
+  } else {
+    ANYMUL_WGMMA_SHARED("k32.f32.e4m3.e4m3", "+f", ", 1, 1")
   }
 }
 
