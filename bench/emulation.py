@@ -1,6 +1,7 @@
 """Measures emulation with `anymul bench`, and writes its table and a chart of speed against terms.
 
 python bench/emulation.py results.json --tables FOLDER --run gpu      # or cpu, or single rows
+python bench/emulation.py results.json --tables FOLDER --run accumulators   # or cpu-accumulators
 python bench/emulation.py results.json --chart terms.svg              # from the file alone
 """
 
@@ -23,7 +24,7 @@ NO_TERMS = 512  # Where the chart puts tables without terms: past any 8-bit tabl
 class Measurement:
     title: str
     arguments: str
-    target: float | None = None  # T products/s on a GPU, and times the gather loop on the CPU
+    target: float | None = None  # T products/s on a GPU, and on the CPU times its baseline
     peer: float | None = None  # T products/s of another emulator, on an H100
     beside: str | None = None  # the row that this one is a variation of
     environment: dict[str, str] = field(default_factory=dict)
@@ -111,13 +112,90 @@ CPU = {
         beside="cpu-trunc2",
     ),
 }
+
+
+@dataclass(frozen=True)
+class Datapath:
+    title: str
+    arguments: str
+    target: float | None = None  # T products/s on an H100
+    peer: float | None = None
+
+
+E4M3 = f"--dtype bfloat16 {formats('e4m3', 'e4m3')}"
+INT8 = f"--dtype bfloat16 {formats('int8', 'int8')}"
+TIMES_THE_REFERENCE = 8
+DATAPATHS = {
+    "block": Datapath(
+        "`e4m3`, `block:size=32,align=12,keep=12`",
+        f"{E4M3} --accumulator block:size=32,align=12,keep=12",
+        2.5,
+        0.245,
+    ),
+    "h100": Datapath("`e4m3`, `h100`", f"{E4M3} --accumulator h100", 200, 0.245),
+    "e6m9": Datapath("`e4m3`, sums in `e6m9`", f"{E4M3} --accumulator e6m9", 4, 0.60),
+    "mitchell": Datapath(
+        "fp16 by `e2m1:group=128`, `mitchell:frac=11`, sums in `fp16`",
+        "--dtype float16 --w-format e2m1:group=128 -m mitchell:frac=11 --accumulator fp16",
+        10,
+        1.57,
+    ),
+    "saturate": Datapath(
+        "`int8`, `saturate:bits=16`", f"{INT8} --accumulator saturate:bits=16", 8, 1.08
+    ),
+    "table": Datapath(
+        "`mul8u_GS2`, `saturate:bits=20`",
+        f"--dtype bfloat16 {formats('uint8', 'uint8')} -m TABLES/mul8u_GS2.bin "
+        "--accumulator saturate:bits=20",
+        3,
+    ),
+    "signed-table": Datapath(
+        "`mul8s_1L2H`, `saturate:bits=16`",
+        f"{INT8} -m TABLES/mul8s_1L2H.bin --accumulator saturate:bits=16",
+    ),
+    "lmul": Datapath(
+        "`e4m3`, `lmul:frac=4,carry`, sums in `e6m9`", f"{E4M3} {LMUL} --accumulator e6m9"
+    ),
+    "loa": Datapath("`int8`, `loa:low=6`", f"{INT8} --accumulator loa:low=6"),
+    "stochastic": Datapath(
+        "`e4m3`, `fp16:round=stochastic`", f"{E4M3} --accumulator fp16:round=stochastic"
+    ),
+}
+GPU_SUMS = {
+    f"sums-{name}": Measurement(
+        path.title, f"gemm:2048x4096x4096 {path.arguments}", path.target, path.peer
+    )
+    for name, path in DATAPATHS.items()
+}
+
+
+def against_the_reference(name: str, path: Datapath) -> dict[str, Measurement]:
+    arguments = f"gemm:128x256x1024 {path.arguments} --threads 1"
+    reference = f"cpu-sums-{name}-reference"
+    return {
+        f"cpu-sums-{name}": Measurement(
+            path.title, arguments, TIMES_THE_REFERENCE, beside=reference
+        ),
+        reference: Measurement("… by the reference solver", f"{arguments} --algorithm reference"),
+    }
+
+
+CPU_SUMS = {
+    row: measurement
+    for name, path in DATAPATHS.items()
+    if path.target
+    for row, measurement in against_the_reference(name, path).items()
+}
+GROUPS = {"gpu": GPU, "cpu": CPU, "accumulators": GPU_SUMS, "cpu-accumulators": CPU_SUMS}
+ON_GPU = GPU | GPU_SUMS
+ALL = ON_GPU | CPU | CPU_SUMS
 KEPT = ("workload", "multiplier", "terms", "algorithm", "workspace_bytes", "products_per_second")
 KEPT_IF_KNOWN = ("product_limit", "gather_rate")
 
 
 def measure(name: str, options: argparse.Namespace) -> None:
-    measurement = (GPU | CPU)[name]
-    words = [*measurement.arguments.split(), "-d", "cuda" if name in GPU else "cpu"]
+    measurement = ALL[name]
+    words = [*measurement.arguments.split(), "-d", "cuda" if name in ON_GPU else "cpu"]
     if name in CPU:
         words += ["--batch", str(options.cpu_batch)]
     if TABLES in measurement.arguments and options.tables is None:
@@ -158,8 +236,8 @@ def rate_of(rows: list[Row]) -> float:
 
 
 def cells(sections: Sections, name: str) -> dict[str, str]:
-    measurement, rows = (GPU | CPU)[name], sections[name]["rows"]
-    unit, symbol = (1e12, "T") if name in GPU else (1e9, "G")
+    measurement, rows = ALL[name], sections[name]["rows"]
+    unit, symbol = (1e12, "T") if name in ON_GPU else (1e9, "G")
     rate = rate_of(rows)
     rates = [rate_of(group) for group in by_multiplier(rows).values()]
     speed = figure(rate / unit)
@@ -167,12 +245,15 @@ def cells(sections: Sections, name: str) -> dict[str, str]:
         speed += f" ({rate / rate_of(sections[measurement.beside]['rows']):.2f}x)"
 
     line = {"work": measurement.title, f"{symbol} products/s": speed}
-    line["slowest"] = figure(min(rates) / unit) if len(rates) > 1 else ""
-    if name in GPU:
+    if name in GPU or name in CPU:
+        line["slowest"] = figure(min(rates) / unit) if len(rates) > 1 else ""
+    if name in GPU_SUMS:
+        line["best peer, in another run"] = f"{measurement.peer or ''}"
+    elif name in GPU:
         limit = mean_of(rows, "product_limit")
         line["limit for its terms"] = figure(limit / unit) if limit else ""
         line["peer's kernel on r28, in another run"] = f"{measurement.peer or ''}"
-    else:
+    elif name in CPU:
         gather = mean_of(rows, "gather_rate")
         line["times the gather loop"] = figure(rate / gather) if gather else ""
         line["its slowest"] = figure(min(rates) / gather) if gather and len(rates) > 1 else ""
@@ -224,12 +305,11 @@ def draw_chart(sections: Sections, path: Path) -> None:
 
 
 def main() -> None:
-    groups = {"gpu": list(GPU), "cpu": list(CPU)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("file", type=Path, help="the JSON file of results")
-    parser.add_argument("--run", nargs="+", default=[], choices=[*groups, *GPU, *CPU])
+    parser.add_argument("--run", nargs="+", default=[], choices=[*GROUPS, *ALL])
     parser.add_argument("--tables", type=Path, help="a folder of 8-bit tables")
     parser.add_argument("--command", default="anymul", help="the path of the anymul command")
     parser.add_argument("--trials", type=int, default=5)
@@ -238,10 +318,10 @@ def main() -> None:
     options = parser.parse_args()
 
     for word in options.run:
-        for name in groups.get(word, [word]):
+        for name in GROUPS.get(word, [word]):
             measure(name, options)
     sections = load(options.file)
-    print(table(sections, GPU) + table(sections, CPU), end="")
+    print("".join(table(sections, group) for group in GROUPS.values()), end="")
     if options.chart:
         draw_chart(sections, options.chart)
 

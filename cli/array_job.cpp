@@ -31,6 +31,17 @@ Tensor load_image(const std::string& path, Layout layout) {
   return permuted(tensor, kFromNhwc);
 }
 
+/// It broadcasts to the output as that is saved.
+Tensor load_start(const std::string& path, Layout layout) {
+  Tensor tensor = load_npy(path);
+  TensorSpec& spec = tensor.spec;
+  if (layout == Layout::row_major || spec.shape.size() > kFromNhwc.size()) return tensor;
+  const std::size_t missing = kFromNhwc.size() - spec.shape.size();
+  spec.shape.insert(spec.shape.begin(), missing, 1);
+  spec.strides.insert(spec.strides.begin(), missing, 0);
+  return permuted(tensor, kFromNhwc);
+}
+
 void print_algorithms(const Problem& problem) {
   std::vector<Row> rows{{"algorithm", "estimated ms", "workspace bytes", "why not"}};
   for (const Algorithm& algorithm : algorithms(problem)) {
@@ -55,6 +66,7 @@ std::vector<Option> ArrayJob::options() {
                  {"--scale", &scale_, "A .npy file with one factor per output channel"},
                  {"--residual", &residual_, "A .npy file of the output's shape, which is added"},
                  {"--initial", &initial_, "A .npy file with the output's earlier values"},
+                 {"--start", &start_, kStartHelp},
                  {"-a,--algorithm", &algorithm_, "A solver in place of the planner's choice"},
                  {"--list-algorithms", &list_algorithms_,
                   "Show which solvers apply, and why the others do not"},
@@ -78,6 +90,7 @@ int ArrayJob::run(const Describe& describe, Layout layout) const {
   if (!bias_.empty()) host.operands.bias = load_npy(bias_);
   if (!scale_.empty()) host.operands.scale = load_npy(scale_);
   if (!residual_.empty()) host.operands.residual = load_image(residual_, layout);
+  if (!start_.empty()) host.operands.start = load_start(start_, layout);
   if (!initial_.empty()) host.initial = load_image(initial_, layout);
 
   const Arrays arrays = host.to(device);

@@ -26,6 +26,7 @@ class ArrayJob {
   std::string scale_;
   std::string residual_;
   std::string initial_;
+  std::string start_;
   std::string algorithm_;
   std::string device_ = "auto";
   std::int64_t threads_ = 0;

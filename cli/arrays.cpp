@@ -4,7 +4,9 @@ namespace anymul::cli {
 namespace {
 
 Operands views_of(const OperandSet<Tensor>& tensors) {
-  return {tensors.x, tensors.w, tensors.bias, tensors.scale, tensors.residual};
+  Operands views{tensors.x, tensors.w, tensors.bias, tensors.scale, tensors.residual};
+  views.start = tensors.start;
+  return views;
 }
 
 }  // namespace
@@ -13,8 +15,12 @@ Arrays Arrays::map(const std::function<Tensor(const Tensor&)>& change) const {
   const auto if_present = [&](const std::optional<Tensor>& tensor) {
     return tensor ? std::optional(change(*tensor)) : std::nullopt;
   };
-  return {{change(operands.x), change(operands.w), if_present(operands.bias),
-           if_present(operands.scale), if_present(operands.residual)},
+  return {{.x = change(operands.x),
+           .w = change(operands.w),
+           .bias = if_present(operands.bias),
+           .scale = if_present(operands.scale),
+           .residual = if_present(operands.residual),
+           .start = if_present(operands.start)},
           if_present(initial)};
 }
 

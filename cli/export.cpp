@@ -15,6 +15,7 @@
 #include "multiplier/product.hpp"
 #include "problem/details.hpp"
 #include "window_flags.hpp"
+#include "words.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -54,12 +55,19 @@ WordFormat operand_words(const Multiplier& multiplier, int bits, DType dtype) {
           8 * static_cast<int>(size_of(dtype))};
 }
 
-WordFormat sum_words(const Tensor& sums) {
+bool fits_int32(const Tensor& dense) {
+  for (std::int64_t at = 0; at < dense.spec.elements(); ++at) {
+    const auto value = load_as<std::int64_t>(dense.data, dense.spec.dtype, at);
+    if (value != static_cast<std::int32_t>(value)) return false;
+  }
+  return true;
+}
+
+WordFormat sum_words(const Tensor& sums, const std::optional<Tensor>& start) {
+  if (start && start->spec.dtype == DType::f64)
+    fail("vectors hold fp32, so export does not take a float64 start");
   if (is_float(sums.spec.dtype)) return {OperandFormat::floating, 32};
-  const auto* first = static_cast<const std::int64_t*>(sums.data);
-  const bool fit = std::all_of(first, first + sums.spec.elements(), [](std::int64_t sum) {
-    return sum == static_cast<std::int32_t>(sum);
-  });
+  const bool fit = fits_int32(sums) && (!start || fits_int32(*start));
   return {OperandFormat::signed_int, fit ? 32 : 64};
 }
 
@@ -120,14 +128,31 @@ std::string w_lines(const Geometry& shape, const Tensor& w, const WordFormat& fo
                    });
 }
 
-std::string sum_lines(const Task& task, const Tensor& sums, const WordFormat& format) {
-  const Geometry& shape = task.geometry;
-  const ImageStrides& step = task.epilogue.out_strides;
+std::string sum_lines(const Geometry& shape, const Tensor& sums, const ImageStrides& step,
+                      const WordFormat& format) {
   return hex_lines(shape.groups(), shape.pixels(), shape.filters, format,
                    [&](std::int64_t group, std::int64_t row, std::int64_t filter) {
                      return format.at(sums, offset_of(shape, step, pixel_at(shape, group, row)) +
                                                 filter * step.channel);
                    });
+}
+
+std::string start_lines(const Task& task, const std::optional<Tensor>& start,
+                        const WordFormat& format) {
+  const Geometry& shape = task.geometry;
+  if (start) return sum_lines(shape, *start, task.epilogue.start.strides, format);
+  return hex_lines(shape.groups(), shape.pixels(), shape.filters, format,
+                   [](auto... /*place*/) { return 0U; });
+}
+
+/// A comment on how the sums were made, if they are not plain sums.
+std::string accumulator_comment(const Task& task) {
+  if (!task.has(Feature::accumulator)) return {};
+  std::string name = task.datapath.options.accumulator.name();
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return letter < ' '; }, '?');
+  return fmt::format("// It begins at start[g][m][n], and the accumulator {} takes k in order.\n",
+                     name);
 }
 
 class Export final : public Command {
@@ -137,13 +162,18 @@ class Export final : public Command {
         {"x", &x_, "The activations, a .npy file: NCHW, or the left matrix", kRequired},
         {"w", &w_, "The weights, a .npy file: KCRS, or the right matrix", kRequired},
         {"-m,--multiplier", &multiplier_, "A multiplier string or file"},
-        {"-o,--output", &folder_, "The folder for x.hex, w.hex, sums.hex and layer.vh", kRequired}};
+        {"--accumulator", &accumulator_, kAccumulatorHelp},
+        {"--start", &start_, kStartHelp},
+        {"-o,--output", &folder_,
+         "The folder for x.hex, w.hex, sums.hex, layer.vh and an accumulator's start.hex",
+         kRequired}};
     window_.add_options(all);
     return all;
   }
 
   int run() override {
-    const Arrays arrays{{.x = load_npy(x_), .w = load_npy(w_)}};
+    Arrays arrays{{.x = load_npy(x_), .w = load_npy(w_)}};
+    if (!start_.empty()) arrays.operands.start = load_npy(start_);
     const Problem problem = describe(arrays);
     const Task& task = problem.details().task;
     const Multiplier& multiplier = task.multiplier();
@@ -155,21 +185,26 @@ class Export final : public Command {
     const std::string x = x_lines(task, arrays.operands.x, x_words);
     const std::string w = w_lines(task.geometry, arrays.operands.w, w_words);
     const Tensor result = arrays.run(Plan(problem));
-    const WordFormat result_words = sum_words(result);
-    const std::string sums = sum_lines(task, result, result_words);
+    const WordFormat result_words = sum_words(result, arrays.operands.start);
+    const std::string sums =
+        sum_lines(task.geometry, result, task.epilogue.out_strides, result_words);
 
     const Geometry& shape = task.geometry;
     const std::string sizes = fmt::format(
-        "// sums[g][m][n] is the sum over k of T(x[g][m][k], w[g][n][k]), with {} operands.\n"
+        "// sums[g][m][n] is the sum over k of T(x[g][m][k], w[g][n][k]), with {} operands.\n{}"
         "localparam GROUPS = {};\nlocalparam M = {};\nlocalparam N = {};\nlocalparam K = {};\n"
         "localparam X_BITS = {};\nlocalparam W_BITS = {};\nlocalparam SUM_BITS = {};\n",
-        to_string(x_words.format), shape.groups(), shape.pixels(), shape.filters, shape.depth(),
-        x_words.bits(), w_words.bits(), result_words.bits());
+        to_string(x_words.format), accumulator_comment(task), shape.groups(), shape.pixels(),
+        shape.filters, shape.depth(), x_words.bits(), w_words.bits(), result_words.bits());
     const std::filesystem::path folder(folder_);
     std::filesystem::create_directories(folder);
     write_file_atomically(folder / "x.hex", {x});
     write_file_atomically(folder / "w.hex", {w});
     write_file_atomically(folder / "sums.hex", {sums});
+    if (task.has(Feature::accumulator)) {
+      write_file_atomically(folder / "start.hex",
+                            {start_lines(task, arrays.operands.start, result_words)});
+    }
     write_file_atomically(folder / "layer.vh", {sizes});
     fmt::print("wrote {} sums of {} products each to {}\n", result.spec.elements(), shape.depth(),
                folder_);
@@ -179,11 +214,12 @@ class Export final : public Command {
  private:
   /// Float sums are in the one order that hardware can reproduce.
   [[nodiscard]] Problem describe(const Arrays& arrays) const {
-    Options options{.multiplier = multiplier_};
+    Options options{.multiplier = multiplier_, .accumulator = accumulator_};
     const bool has_floats = is_float(arrays.operands.x.spec.dtype);
     if (has_floats) options.precision = Precision::ordered;
     options.out_dtype = has_floats ? DType::f32 : DType::i64;
-    const OperandSpecs operands{arrays.operands.x.spec, arrays.operands.w.spec};
+    OperandSpecs operands{arrays.operands.x.spec, arrays.operands.w.spec};
+    if (arrays.operands.start) operands.start = arrays.operands.start->spec;
     if (operands.w.shape.size() == 4) return Problem::conv2d(operands, window_.window(), options);
     if (window_ != WindowFlags()) fail("stride, padding and the like need w with four axes, KCRS");
     return Problem::matmul(operands, options);
@@ -192,6 +228,8 @@ class Export final : public Command {
   std::string x_;
   std::string w_;
   std::string multiplier_ = "exact";
+  std::string accumulator_ = "exact";
+  std::string start_;
   std::string folder_;
   WindowFlags window_;
 };

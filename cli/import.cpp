@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "adders.hpp"
 #include "anymul/multiplier.hpp"
 #include "arithmetic/format.hpp"
 #include "command.hpp"
@@ -31,6 +32,15 @@ std::optional<double> commented_cost(std::string_view text, std::string_view key
   return text.starts_with(unit) ? value : std::nullopt;
 }
 
+void transpose(StoredTable& square) {
+  const std::size_t side = square.widths.rows();
+  for (std::size_t row = 0; row < side; ++row) {
+    for (std::size_t column = 0; column < row; ++column) {
+      std::swap(square.values[row * side + column], square.values[column * side + row]);
+    }
+  }
+}
+
 class Import final : public Command {
  public:
   std::vector<Option> options() override {
@@ -38,7 +48,9 @@ class Import final : public Command {
         {"files", &files_,
          "Verilog, BLIF or C, then any files that it needs; or any other multiplier", kRequired},
         {"-o,--output", &output_,
-         "The file to write; by default NAME.anymul, named like the input"},
+         "The file to write; by default NAME.anymul or NAME.adder, named like the input"},
+        {"--adder", &source_.is_adder,
+         "It is an adder, for use as an accumulator: x is the running sum, and w the product"},
         {"--top", &source_.top, "The module or function, if there are several"},
         {"--x-port", &source_.x_port, "The input of the activation; by default the first"},
         {"--w-port", &source_.w_port, "The input of the weight; by default the other"},
@@ -50,7 +62,7 @@ class Import final : public Command {
         {"--w-format", &ports_.w, "That of w"},
         {"--product-format", &ports_.product, "That of the product"},
         {"--swap", &swap_, "Exchange x and w"},
-        {"--name", &name_, "The multiplier's name; by default the module's or the function's"},
+        {"--name", &name_, "Its name; by default the module's or the function's"},
         {"--power", &costs_.power_mw, "In mW"},
         {"--area", &costs_.area_um2, "In square micrometres"},
         {"--delay", &costs_.delay_ns, "In ns"},
@@ -63,26 +75,64 @@ class Import final : public Command {
     if (!(timeout_ > 0 && timeout_ <= kLongestTimeout))
       fail("--timeout must be above 0 and at most {}", kLongestTimeout);
     if (signed_ && unsigned_) fail("--signed and --unsigned exclude each other");
-    if (has_ports()) check_ports();
     const FileKind kind = file_kind(files_[0]);
-    Multiplier multiplier =
-        is_circuit(kind) || is_c_model(kind) ? from_source(kind) : from_string();
-
-    CircuitCosts costs = multiplier.costs();
-    for (const auto cost :
-         {&CircuitCosts::power_mw, &CircuitCosts::area_um2, &CircuitCosts::delay_ns}) {
-      if (costs_.*cost) costs.*cost = costs_.*cost;
+    if (source_.is_adder) {
+      import_adder(kind);
+    } else {
+      import_multiplier(kind);
     }
-    multiplier = multiplier.with_costs(costs).with_name(name_.empty() ? multiplier.name() : name_);
-    const std::string output = output_path();
-    multiplier.save(output);
-    if (!multiplier.reading().empty()) fmt::print("read as {}\n", multiplier.reading());
-    fmt::print("saved {}, {} {}x{} bits, to {}\n", multiplier.name(),
-               to_string(multiplier.format()), multiplier.x_bits(), multiplier.w_bits(), output);
     return 0;
   }
 
  private:
+  void import_multiplier(FileKind kind) {
+    if (has_ports()) check_ports();
+    Multiplier multiplier =
+        is_circuit(kind) || is_c_model(kind) ? from_source(kind) : from_string();
+    multiplier = multiplier.with_costs(overridden(multiplier.costs()))
+                     .with_name(name_.empty() ? multiplier.name() : name_);
+    const std::string output = output_path(".anymul");
+    multiplier.save(output);
+    if (!multiplier.reading().empty()) fmt::print("read as {}\n", multiplier.reading());
+    fmt::print("saved {}, {} {}x{} bits, to {}\n", multiplier.name(),
+               to_string(multiplier.format()), multiplier.x_bits(), multiplier.w_bits(), output);
+  }
+
+  void import_adder(FileKind kind) {
+    if (!is_circuit(kind) && !is_c_model(kind)) fail("--adder takes Verilog, BLIF or C");
+    if (has_ports()) fail("--adder takes no formats; a float format is an accumulator by itself");
+    const bool is_named_signed = hints_from_adder_name(stem()).is_signed.value_or(false);
+    if (signed_ || (is_named_signed && !unsigned_)) {
+      fail("--adder takes no signed adder; an unsigned one adds the low bits of signed sums too");
+    }
+    unsigned_ = true;
+    Evaluated design = evaluate(kind);
+    StoredTable& table = design.table;
+    check_adder(table);
+    if (swap_) transpose(table);
+    const Accumulator adder =
+        Accumulator::from_table(table.values, table.widths.x, name_.empty() ? design.top : name_,
+                                overridden(commented_costs()));
+    const std::string output = output_path(".adder");
+    adder.save(output);
+    fmt::print("saved {}, an adder of {} bits, to {}\n", adder.name(), table.widths.x, output);
+  }
+
+  [[nodiscard]] CircuitCosts overridden(CircuitCosts costs) const {
+    for (const auto cost :
+         {&CircuitCosts::power_mw, &CircuitCosts::area_um2, &CircuitCosts::delay_ns}) {
+      if (costs_.*cost) costs.*cost = costs_.*cost;
+    }
+    return costs;
+  }
+
+  [[nodiscard]] CircuitCosts commented_costs() const {
+    const std::string text = read_file(files_[0], kMaxMultiplierFileBytes);
+    return {commented_cost(text, "PDK45_PWR", "mW"), commented_cost(text, "PDK45_AREA", "um2"),
+            commented_cost(text, "PDK45_DELAY", "ns")};
+  }
+
+  [[nodiscard]] std::string stem() const { return std::filesystem::path(files_[0]).stem(); }
   [[nodiscard]] bool has_ports() const { return ports_ != FloatPorts{}; }
 
   /// Bit patterns have the widths of their formats, and no sign.
@@ -137,11 +187,10 @@ class Import final : public Command {
         !std::filesystem::exists(files_[0]) && files_[0].find(':') != std::string::npos;
     const Multiplier read = fmt::format("{}{}{}", files_[0], has_options ? ',' : ':', options);
     if (!has_ports()) return read;
-    return with_ports(read.table(), {read.x_bits(), read.w_bits()})
-        .with_name(std::filesystem::path(files_[0]).stem());
+    return with_ports(read.table(), {read.x_bits(), read.w_bits()}).with_name(stem());
   }
 
-  Multiplier from_source(FileKind kind) {
+  Evaluated evaluate(FileKind kind) {
     for (const std::string& file : files_) {
       const InputFile readable(file);
       source_.files.push_back(std::filesystem::absolute(file));
@@ -152,27 +201,33 @@ class Import final : public Command {
       fail("--bits must be N or NxM, each at most {}, not {}", kMaxTableBits, bits_);
     }
     const Workbench workbench(timeout_);
-    const auto [top, operands, table] =
-        (is_circuit(kind) ? evaluate_circuit : evaluate_c_model)(source_, workbench);
-    fmt::print("{}: {}{}\n", top, operands, swap_ ? ", before --swap" : "");
-
-    const std::string stem = std::filesystem::path(files_[0]).stem();
-    const std::string text = read_file(files_[0], kMaxMultiplierFileBytes);
-    return (has_ports() ? with_ports(table, is_circuit(kind))
-                        : multiplier_from_stored(table, hints_from_name(top).widths ? top : stem,
-                                                 reading_options()))
-        .with_name(top)
-        .with_costs({commented_cost(text, "PDK45_PWR", "mW"),
-                     commented_cost(text, "PDK45_AREA", "um2"),
-                     commented_cost(text, "PDK45_DELAY", "ns")});
+    Evaluated design = (is_circuit(kind) ? evaluate_circuit : evaluate_c_model)(source_, workbench);
+    fmt::print("{}: {}{}\n", design.top, design.operands, swap_ ? ", before --swap" : "");
+    return design;
   }
 
-  [[nodiscard]] std::string output_path() const {
+  Multiplier from_source(FileKind kind) {
+    const auto [top, operands, table] = evaluate(kind);
+    // Only a note, as a multiplier may be any table.
+    if (!has_ports() && (hints_from_adder_name(top).widths || resembles_adder(table))) {
+      fmt::print(stderr,
+                 "anymul: {} looks like an adder, but is read as a multiplier; give --adder to "
+                 "make an accumulator of it\n",
+                 top);
+    }
+    return (has_ports() ? with_ports(table, is_circuit(kind))
+                        : multiplier_from_stored(table, hints_from_name(top).widths ? top : stem(),
+                                                 reading_options()))
+        .with_name(top)
+        .with_costs(commented_costs());
+  }
+
+  [[nodiscard]] std::string output_path(const char* extension) const {
     std::string output = output_;
     if (output.empty()) {
-      output = std::filesystem::path(files_[0]).stem();
+      output = stem();
       const bool has_options = !std::filesystem::exists(files_[0]);
-      output = output.substr(0, has_options ? output.find(':') : std::string::npos) + ".anymul";
+      output = output.substr(0, has_options ? output.find(':') : std::string::npos) + extension;
     }
     std::error_code missing;
     for (const std::string& file : files_) {

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "accumulator/details.hpp"
+#include "adders.hpp"
 #include "anymul/plan.hpp"
 #include "command.hpp"
 #include "core/fail.hpp"
@@ -113,29 +115,54 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-Json report_on(const Multiplier& multiplier, Device device) {
-  const ErrorMetrics metrics = multiplier.metrics();
-  const std::optional<FloatPorts> ports = multiplier.ports();
-  return {{"name", multiplier.name()},
-          {"format", to_string(multiplier.format())},
-          {"x_bits", multiplier.x_bits()},
-          {"w_bits", multiplier.w_bits()},
-          {"ports", ports ? Json{ports->x, ports->w, ports->product} : Json()},
-          {"reading", multiplier.reading()},
-          {"fingerprint", multiplier.fingerprint()},
-          {"mae", metrics.mae},
+Json report_on(const ErrorMetrics& metrics) {
+  return {{"mae", metrics.mae},
           {"wce", metrics.wce},
           {"ep", metrics.ep},
           {"mre", metrics.mre},
           {"mse", metrics.mse},
           {"bias", metrics.bias},
           {"exhaustive", metrics.exhaustive},
-          {"commutative", metrics.commutative},
-          {"terms", or_null(multiplier.terms())},
-          {"power_mw", or_null(multiplier.costs().power_mw)},
-          {"area_um2", or_null(multiplier.costs().area_um2)},
-          {"delay_ns", or_null(multiplier.costs().delay_ns)},
-          {"solver", solver_report(multiplier, device)}};
+          {"commutative", metrics.commutative}};
+}
+
+Json report_on(const CircuitCosts& costs) {
+  return {{"power_mw", or_null(costs.power_mw)},
+          {"area_um2", or_null(costs.area_um2)},
+          {"delay_ns", or_null(costs.delay_ns)}};
+}
+
+/// With the keys of a multiplier's, so that the two can share a table.
+Json report_on(const Accumulator& adder) {
+  const int bits = adder.details().bits;
+  Json report = {{"name", adder.name()},
+                 {"format", "adder"},
+                 {"x_bits", bits},
+                 {"w_bits", bits},
+                 {"ports", nullptr},
+                 {"reading", ""},
+                 {"fingerprint", adder.fingerprint()}};
+  report.update(report_on(adder_metrics(adder)));
+  report["terms"] = nullptr;
+  report.update(report_on(adder.costs()));
+  report["solver"] = nullptr;
+  return report;
+}
+
+Json report_on(const Multiplier& multiplier, Device device) {
+  const std::optional<FloatPorts> ports = multiplier.ports();
+  Json report = {{"name", multiplier.name()},
+                 {"format", to_string(multiplier.format())},
+                 {"x_bits", multiplier.x_bits()},
+                 {"w_bits", multiplier.w_bits()},
+                 {"ports", ports ? Json{ports->x, ports->w, ports->product} : Json()},
+                 {"reading", multiplier.reading()},
+                 {"fingerprint", multiplier.fingerprint()}};
+  report.update(report_on(multiplier.metrics()));
+  report["terms"] = or_null(multiplier.terms());
+  report.update(report_on(multiplier.costs()));
+  report["solver"] = solver_report(multiplier, device);
+  return report;
 }
 
 /// Control characters in a name from a file would act on the terminal.
@@ -175,18 +202,21 @@ std::vector<std::pair<std::string, std::string>> summary(const Json& report) {
           {"power mW", cell(report["power_mw"])},
           {"area um2", cell(report["area_um2"])},
           {"delay ns", cell(report["delay_ns"])},
-          {"solver", cell(report["solver"]["name"])}};
+          {"solver", report["solver"].is_null() ? "" : cell(report["solver"]["name"])}};
 }
 
 void print_one(const Json& report) {
   auto fields = summary(report);
   const Json& solver = report["solver"];
   fields.insert(fields.begin() + 2, {"read as", cell(report["reading"])});
-  fields.emplace_back(
-      "why", fmt::format("on {}, for {}, {}", cell(solver["device"]), kLayer, cell(solver["why"])));
+  if (!solver.is_null()) {
+    fields.emplace_back("why", fmt::format("on {}, for {}, {}", cell(solver["device"]), kLayer,
+                                           cell(solver["why"])));
+  }
   for (const auto& [title, value] : fields) {
     if (!value.empty()) fmt::print("{:<13}{}\n", title, value);
   }
+  if (solver.is_null()) return;
   std::vector<Row> rows{{"solver", "estimated ms", "why not"}};
   for (const Json& candidate : solver["candidates"]) {
     const Json estimate = candidate.value("estimated_ms", Json());
@@ -215,7 +245,8 @@ void print_rows(const Json& reports) {
 class Inspect final : public Command {
  public:
   std::vector<Option> options() override {
-    return {{"multipliers", &names_, "Multiplier strings, files or folders", kRequired},
+    return {{"multipliers", &names_, "Multiplier strings, files or folders, or adders' files",
+             kRequired},
             {"--json", &json_, "Print JSON: an object, or an array for a folder or several"},
             {"--factors", &factors_, "Print JSON that also holds the factors of every term"},
             {"-d,--device", &device_, kDeviceHelp}};
@@ -229,6 +260,10 @@ class Inspect final : public Command {
     int status = 0;
     for (const std::string& text : texts) {
       try {
+        if (is_saved_adder(text)) {
+          reports.push_back(report_on(Accumulator(text)));
+          continue;
+        }
         const Multiplier multiplier(text);
         reports.push_back(report_on(multiplier, device));
         if (factors_) reports.back()["factors"] = factors_report(multiplier.model());

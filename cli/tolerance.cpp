@@ -29,6 +29,7 @@ double unit_roundoff(DType type) {
 bool Tolerance::admits(double result, double expected, double magnitude) const {
   if (!std::isfinite(expected))
     return std::isnan(expected) ? std::isnan(result) : result == expected;
+  if (same_bits) return result == expected && std::signbit(result) == std::signbit(expected);
   return std::abs(result - expected) <=
          of_magnitude * magnitude + of_result * std::abs(expected) + absolute;
 }
@@ -61,6 +62,14 @@ Tolerance tolerance_for(std::int64_t depth, DType operands, DType out, Precision
 Tolerance tolerance_for(const Problem& problem, std::string_view algorithm, Device device) {
   const Task& task = problem.details().task;
   const Geometry& geometry = task.geometry;
+  if (task.has(Feature::accumulator)) {
+    const Activation activation = task.datapath.options.activation;
+    if (activation <= Activation::relu) return {.same_bits = true};
+    Tolerance tolerance = tolerance_for(0, DType::f32, problem.output().dtype, Precision::strict,
+                                        activation, algorithm);
+    tolerance.of_magnitude = 0;
+    return tolerance;
+  }
   const auto for_sums = [&](std::int64_t depth, DType operands, Precision precision) {
     return tolerance_for(depth, operands, problem.output().dtype, precision,
                          task.datapath.options.activation, algorithm,

@@ -12,10 +12,11 @@ struct Tolerance {
   double of_magnitude = 0;  ///< times the sum of the magnitudes of what was added
   double of_result = 0;
   double absolute = 0;
+  bool same_bits = false;  ///< down to the sign of a zero
 
   /// For comparing two results that were both rounded.
   [[nodiscard]] Tolerance doubled() const {
-    return {2 * of_magnitude, 2 * of_result, 2 * absolute};
+    return {2 * of_magnitude, 2 * of_result, 2 * absolute, same_bits};
   }
   /// NaN agrees with NaN, and an infinity with itself.
   [[nodiscard]] bool admits(double result, double expected, double magnitude) const;
@@ -27,7 +28,8 @@ Tolerance tolerance_for(std::int64_t depth, DType operands, DType out, Precision
                         Activation activation, std::string_view algorithm,
                         double extra_roundoffs = 0);
 
-/// For what `algorithm` makes of `problem` on `device`.
+/// For what `algorithm` makes of `problem` on `device`. An accumulator leaves no room at all, but
+/// for the roundings of a smooth activation.
 Tolerance tolerance_for(const Problem& problem, std::string_view algorithm, Device device);
 
 inline bool is_winograd(std::string_view algorithm) { return algorithm.starts_with("winograd"); }

@@ -14,12 +14,13 @@
 namespace anymul::cli {
 namespace {
 
-std::vector<double> values_of(const Tensor& tensor) {
+template <class Value = double>
+std::vector<Value> values_of(const Tensor& tensor) {
   const Tensor dense(TensorSpec::dense(tensor.spec.dtype, tensor.spec.shape));
   copy(tensor, dense);
-  std::vector<double> values(dense.spec.elements());
+  std::vector<Value> values(dense.spec.elements());
   for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-    values[i] = load_as<double>(dense.data, dense.spec.dtype, i);
+    values[i] = load_as<Value>(dense.data, dense.spec.dtype, i);
   }
   return values;
 }
@@ -74,21 +75,36 @@ std::vector<double> sums_of_magnitudes(Arrays arrays, const Describe& describe,
   return values_of(magnitudes.run(Plan(magnitudes.problem(describe, exact))));
 }
 
+/// In int64, as a double would drop the low bits of a wide sum.
+Agreement compare_integers(const Tensor& result, const Tensor& reference) {
+  const auto results = values_of<std::int64_t>(result);
+  const auto expected = values_of<std::int64_t>(reference);
+  Agreement agreement;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    agreement.add(static_cast<double>(results[i]), static_cast<double>(expected[i]),
+                  results[i] == expected[i]);
+  }
+  return agreement;
+}
+
 }  // namespace
 
 Agreement verify(const Arrays& arrays, const Describe& describe, const Options& options,
                  std::string_view algorithm, const Tensor& result, Device device) {
   const Problem problem = arrays.problem(describe, options);
+  const Tensor reference = arrays.run(Plan(problem, {.algorithm = "reference"}));
+  if (!is_float(result.spec.dtype)) return compare_integers(result, reference);
   const std::vector<double> results = values_of(result);
-  const std::vector<double> expected =
-      values_of(arrays.run(Plan(problem, {.algorithm = "reference"})));
+  const std::vector<double> expected = values_of(reference);
   if (results.empty()) return {};
 
   const Tolerance tolerance = tolerance_for(problem, algorithm, device).doubled();
 
   // Integer sums are exact, so only their epilogue may differ, by a few roundings of the result.
+  // An accumulator's sums are as certain.
+  const Task& task = problem.details().task;
   std::vector<double> magnitudes(results.size());
-  if (!problem.details().task.is_integer()) {
+  if (!task.is_integer() && !task.has(Feature::accumulator)) {
     magnitudes = sums_of_magnitudes(arrays, describe, options, algorithm);
   } else {
     std::transform(expected.begin(), expected.end(), magnitudes.begin(),

@@ -34,6 +34,10 @@ Layout parse_layout(std::string_view word);
 Device select_device(std::string_view word, std::int64_t threads);
 
 inline constexpr const char* kDeviceHelp = "cpu, cuda, cuda:N, or auto: a GPU if there is one";
+inline constexpr const char* kAccumulatorHelp =
+    "Such as saturate:bits=16, fp16 or h100, or an adder's file";
+inline constexpr const char* kStartHelp =
+    "A .npy file with the value that each sum starts from; it broadcasts to the output";
 inline constexpr const char* kThreadsHelp = "CPU threads; one per core by default";
 
 }  // namespace anymul::cli

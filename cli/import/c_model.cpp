@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "adders.hpp"
 #include "core/fail.hpp"
 #include "core/portable.hpp"
 #include "import/source.hpp"
@@ -101,7 +102,7 @@ Function choose_function(std::string_view code, const Source& source) {
   });
   if (functions.size() == 1) return functions[0];
   if (names.empty()) fail("{} defines no function of two operands", source.files[0]);
-  fail("cannot tell which function is the multiplier: give --top with one of {}",
+  fail("cannot tell which function is the {}: give --top with one of {}", source.noun(),
        fmt::join(names, ", "));
 }
 
@@ -144,13 +145,19 @@ std::vector<std::int64_t> run_model(const Workbench& workbench, std::vector<std:
   return values;
 }
 
-Widths find_widths(const Function& function, const Workbench& workbench) {
+Widths find_widths(const Source& source, const Function& function, const Workbench& workbench) {
   const auto is_byte = [](const std::optional<CIntegerType>& type) {
     return type && type->bits == kByteBits;
   };
   if (is_byte(function.x) && is_byte(function.w)) return {kByteBits, kByteBits};
   const auto used = run_model(workbench, {}, 2);
   const Widths widths{bit_width(used[0]), bit_width(used[1])};
+  if (source.is_adder && std::max(widths.x, widths.w) > kMaxTableBits) {
+    fail(
+        "{} reads more than {} bits, but an adder has at most that many; if it only leaves its "
+        "operands unmasked, give --bits",
+        function.name, kMaxTableBits);
+  }
   if (std::min(widths.x, widths.w) < 2 || std::max(widths.x, widths.w) > kMaxTableBits) {
     fail("cannot tell the widths of {}'s operands: give --bits, up to {}", function.name,
          kMaxTableBits);
@@ -175,10 +182,11 @@ Evaluated evaluate_c_model(const Source& source, const Workbench& workbench) {
   const Function function = choose_function(code, source);
   compile(source, function, workbench);
 
-  NameHints name = hints_from_name(function.name);
-  if (!name.widths) name = hints_from_name(std::filesystem::path(source.files[0]).stem().string());
+  const auto hints_from = source.is_adder ? hints_from_adder_name : hints_from_name;
+  NameHints name = hints_from(function.name);
+  if (!name.widths) name = hints_from(std::filesystem::path(source.files[0]).stem().string());
   const auto stated = source.widths ? source.widths : name.widths;
-  const Widths widths = stated ? *stated : find_widths(function, workbench);
+  const Widths widths = stated ? *stated : find_widths(source, function, workbench);
   check_parameters(function, widths);
   const bool has_signed_ports =
       function.x && function.w && function.x->is_signed && function.w->is_signed;
@@ -188,7 +196,8 @@ Evaluated evaluate_c_model(const Source& source, const Workbench& workbench) {
   const std::vector<std::string> arguments{std::to_string(widths.x), std::to_string(widths.w),
                                            passes_negatives ? "1" : "0"};
   return {function.name,
-          "x is the first parameter and w the second",
+          source.is_adder ? "the running sum is the first parameter and the product the second"
+                          : "x is the first parameter and w the second",
           {.kind = "a C model",
            .widths = widths,
            .values = run_model(workbench, arguments, widths.entries()),

@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <span>
 #include <sstream>
 
 #include "core/fail.hpp"
@@ -126,7 +129,7 @@ std::string choose_top(const Json& modules, const Source& source) {
              3;
     });
     if (wide.size() == 1) return *wide.begin();
-    fail("cannot tell which module is the multiplier: give --top with one of {}",
+    fail("cannot tell which module is the {}: give --top with one of {}", source.noun(),
          fmt::join(names, ", "));
   }
   return *names.begin();
@@ -140,8 +143,8 @@ std::vector<Gate> gates_of(const Json& module) {
     if (type == "$scopeinfo") continue;
     if (type.starts_with('$') && (has("FF") || has("LATCH") || has("_SR_") || has("mem"))) {
       fail(
-          "the design is clocked or holds a latch (Yosys found a {} cell), but a multiplier must "
-          "be combinational",
+          "the design is clocked or holds a latch (Yosys found a {} cell), but it must be "
+          "combinational",
           type);
     }
     const bool inverts = type == "$_NOT_";
@@ -159,6 +162,43 @@ struct Roles {
   Port product;
 };
 
+/// Holds a carry input at 0. Returns its name, if there is one.
+std::string ground_carry_in(std::vector<Port>& ports, std::vector<Gate>& gates) {
+  const auto carry = std::ranges::find_if(ports, [](const Port& port) {
+    std::string name;
+    for (const unsigned char letter : port.name) {
+      if (letter != '_') name += static_cast<char>(std::tolower(letter));
+    }
+    return port.is_input && port.nets.size() == 1 &&
+           (name == "cin" || name == "ci" || name == "carryin");
+  });
+  if (carry == ports.end()) return {};
+  const Port grounded = *carry;
+  ports.erase(carry);
+  const auto ground = [&](int& net) { net = net == grounded.nets[0] ? kZeroNet : net; };
+  for (Port& port : ports) std::ranges::for_each(port.nets, ground);
+  for (Gate& gate : gates) {
+    ground(gate.a);
+    ground(gate.b);
+  }
+  return grounded.name;
+}
+
+/// Puts a carry that has an output of its own on top of a sum as wide as the inputs.
+void join_carry_out(std::vector<Port>& ports) {
+  const std::span outputs(
+      std::stable_partition(ports.begin(), ports.end(), std::mem_fn(&Port::is_input)), ports.end());
+  if (outputs.size() != 2 || ports.size() == 2) return;
+  std::ranges::sort(outputs, std::greater{}, [](const Port& port) { return port.nets.size(); });
+  Port& sum = outputs[0];
+  const Port& carry = outputs[1];
+  if (carry.nets.size() != 1 || sum.nets.size() == 1 || sum.nets.size() != ports[0].nets.size())
+    return;
+  sum.name = fmt::format("{{{}, {}}}", carry.name, sum.name);
+  sum.nets.push_back(carry.nets[0]);
+  ports.pop_back();
+}
+
 /// Without names, x is the first input and w the second.
 Roles assign_roles(std::vector<Port> ports, const Source& source) {
   std::vector<std::string> listing;
@@ -172,9 +212,10 @@ Roles assign_roles(std::vector<Port> ports, const Source& source) {
     };
     if (std::ranges::count_if(ports, matches) != (name.empty() ? candidates : 1)) {
       fail(
-          "the ports are unclear: a multiplier has two inputs and one output, and this has {}; "
-          "name them with --x-port, --w-port and --product-port",
-          fmt::join(listing, ", "));
+          "the ports are unclear: {} has two inputs and one output, and this has {}; "
+          "name them with --x-port, --w-port and --product-port{}",
+          source.is_adder ? "an adder" : "a multiplier", fmt::join(listing, ", "),
+          source.is_adder ? ", and call a carry input cin" : ", or give --adder for an adder");
     }
     const auto found = std::ranges::find_if(ports, matches);
     Port port = *found;
@@ -206,6 +247,14 @@ void check_ports(const Roles& roles) {
   }
 }
 
+std::string in_words(const Roles& roles, const Source& source) {
+  const auto& [x, w, product] = roles;
+  if (!source.is_adder)
+    return fmt::format("x is {}, w is {}, and the product is {}", x.name, w.name, product.name);
+  return fmt::format("the running sum is {}, the product is {}, and the result is {}", x.name,
+                     w.name, product.name);
+}
+
 }  // namespace
 
 Evaluated evaluate_circuit(const Source& source, const Workbench& workbench) {
@@ -219,16 +268,19 @@ Evaluated evaluate_circuit(const Source& source, const Workbench& workbench) {
                   "-unset keep_hierarchy; flatten; memory; techmap; opt_clean; aigmap",
                   top));
   const Json& module = modules.at(top);
-  const std::vector<Gate> gates = gates_of(module);
+  std::vector<Gate> gates = gates_of(module);
   std::vector<Port> ports = ports_of(module);
   if (is_blif(source)) restore_blif_order(ports, source, top);
-  const Roles roles = assign_roles(join_buses(ports), source);
+  ports = join_buses(ports);
+  const std::string carry_in = source.is_adder ? ground_carry_in(ports, gates) : "";
+  if (source.is_adder && source.product_port.empty()) join_carry_out(ports);
+  const Roles roles = assign_roles(ports, source);
   check_ports(roles);
 
   const auto bits = [](const Port& port) { return static_cast<int>(port.nets.size()); };
   return {top,
-          fmt::format("x is {}, w is {}, and the product is {}", roles.x.name, roles.w.name,
-                      roles.product.name),
+          in_words(roles, source) +
+              (carry_in.empty() ? "" : fmt::format("; {} is held at 0", carry_in)),
           {.kind = "a circuit",
            .widths = {bits(roles.x), bits(roles.w)},
            .values = truth_table(gates, roles.x, roles.w, roles.product),

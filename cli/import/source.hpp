@@ -1,4 +1,4 @@
-// Getting the products of a circuit or a C model.
+// Getting the products, or the sums, of a circuit or a C model.
 #pragma once
 
 #include <optional>
@@ -18,6 +18,10 @@ struct Source {
   std::string product_port;
   std::optional<Widths> widths;
   std::optional<bool> is_signed;
+  /// Then x is the running sum, w the product that joins it, and the product their sum.
+  bool is_adder = false;
+
+  [[nodiscard]] const char* noun() const { return is_adder ? "adder" : "multiplier"; }
 };
 
 struct Evaluated {

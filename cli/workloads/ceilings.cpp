@@ -27,6 +27,7 @@ std::optional<Work> work_of(const Result& result) {
   constexpr int kBf16Bits = 8;
   const Variant& variant = *result.variant;
   const Multiplier& multiplier = variant.options.multiplier;
+  if (variant.has_accumulator()) return {};
   if (const auto& lifting = result.lifting) {
     return Work{lifting->dtype, allows_tf32(lifting->precision), result.terms.value_or(1)};
   }

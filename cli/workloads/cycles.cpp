@@ -69,6 +69,7 @@ void print_cycles(const Selection& selection, bool as_json) {
   if (!selection.x_format.empty() || !selection.w_format.empty()) {
     throw InvalidArgument("--cycles takes no formats");
   }
+  if (selection.accumulator != "exact") throw InvalidArgument("--cycles takes no accumulator");
   std::vector<std::string> words = selection.workload_words;
   if (words.empty()) words = {"gemm:512x512x4096"};
 

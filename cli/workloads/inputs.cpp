@@ -37,6 +37,10 @@ std::vector<Shape> sample_indices(const Shape& shape, int count) {
   return indices;
 }
 
+std::int64_t offset_in(const TensorSpec& spec, const Shape& index) {
+  return std::inner_product(index.begin(), index.end(), spec.strides.begin(), std::int64_t{0});
+}
+
 /// With the axes (image, group, channel, row, column).
 Tensor padded_by_groups(const Tensor& x, const Window& window) {
   const Padding& pad = window.padding;
@@ -53,6 +57,13 @@ Tensor padded_by_groups(const Tensor& x, const Window& window) {
 }
 
 }  // namespace
+
+std::vector<std::int64_t> sample_offsets(const TensorSpec& out, int count) {
+  std::vector<std::int64_t> offsets;
+  for (const Shape& index : sample_indices(out.shape, count))
+    offsets.push_back(offset_in(out, index));
+  return offsets;
+}
 
 PlacedTensor::PlacedTensor(const TensorSpec& description, int offset_bytes)
     : memory_(TensorSpec::dense(description.dtype, {description.elements() + offset_bytes},
@@ -114,6 +125,10 @@ bool Inputs::suit(const Variant& variant) const {
          x_format_ == variant.options.x_format && w_format_ == variant.options.w_format;
 }
 
+OperandSet<Tensor> Inputs::on_host() const {
+  return {x_.on_host(), w_.on_host(), bias_ ? std::optional(bias_->on_host()) : std::nullopt};
+}
+
 const std::vector<Summands>& Inputs::samples(const TensorSpec& out, int count) {
   if (samples_.empty()) {
     const Formatted factors = formatted();
@@ -138,8 +153,7 @@ Inputs::Formatted Inputs::formatted() const {
 
 Summands Inputs::summands_at(const Formatted& factors, const TensorSpec& out,
                              const Shape& index) const {
-  Summands summands{
-      std::inner_product(index.begin(), index.end(), out.strides.begin(), std::int64_t{0})};
+  Summands summands{offset_in(out, index)};
   const auto add = [&](const Factor& x, const Factor& w) {
     summands.x.push_back(x);
     summands.w.push_back(w);

@@ -42,6 +42,9 @@ struct Summands {
   double bias = 0;
 };
 
+/// Of the corners of `out`, and of `count` random elements.
+std::vector<std::int64_t> sample_offsets(const TensorSpec& out, int count);
+
 /// The operands of one workload, which many multipliers can share.
 class Inputs {
  public:
@@ -53,8 +56,10 @@ class Inputs {
   /// If w has a format.
   [[nodiscard]] const std::optional<Quantized>& w_codes() const { return w_codes_; }
   [[nodiscard]] const std::optional<RandomOperand>& bias() const { return bias_; }
+  /// Copies of the values, before any format.
+  [[nodiscard]] OperandSet<Tensor> on_host() const;
 
-  /// For the corners of `out` and `count` random elements. The first call's answer is kept.
+  /// For the elements at `sample_offsets`. The first call's answer is kept.
   const std::vector<Summands>& samples(const TensorSpec& out, int count);
 
  private:

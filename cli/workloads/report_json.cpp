@@ -25,6 +25,7 @@ Json describe(const Entry& entry) {
   row["x_shape"] = result.workload->x;
   row["w_shape"] = result.workload->w;
   row["multiplier"] = variant.options.multiplier.name();
+  row["accumulator"] = variant.options.accumulator.name();
   row["terms"] = or_null(result.terms);
   row["dtype"] = to_string(variant.dtype);
   row["x_format"] = or_null(word_of(variant.options.x_format));

@@ -33,7 +33,7 @@ double bytes_of(const OperandSpecs& operands) {
 
 void note_lifting(const Problem& problem, Result& result) {
   const Task& task = problem.details().task;
-  if (!task.has(Feature::coded_floats)) return;
+  if (!task.has(Feature::coded_floats) || task.has(Feature::accumulator)) return;
   const lowering::Lifted lifted = lowering::lifted(task);
   if (!lifted.task.is_exact()) return;
   result.terms = lifted.terms;
@@ -74,10 +74,13 @@ class Runner {
 
   void run(const Variant& variant, const std::string& algorithm) {
     Result result{&workload_, &variant, algorithm};
-    result.terms = variant.options.multiplier.terms();
+    if (!variant.has_accumulator()) result.terms = variant.options.multiplier.terms();
     try {
       if (variant.has_formats() && !workload_.multiplies()) {
         throw InvalidArgument("only convolutions and matrix products take formats");
+      }
+      if (variant.has_accumulator() && !workload_.multiplies()) {
+        throw InvalidArgument("only convolutions and matrix products take an accumulator");
       }
       if (workload_.operation == Operation::project) {
         run_projection(result);
@@ -129,7 +132,10 @@ class Runner {
 
     Inputs& inputs = inputs_for(variant);
     const PlacedTensor out(problem.output(), variant.offset_bytes);
-    const SpotCheck check(inputs.samples(out.spec, settings_.samples), variant.options);
+    const SpotCheck check =
+        variant.has_accumulator()
+            ? SpotCheck(workload_, inputs, variant.options, out.spec, settings_.samples)
+            : SpotCheck(inputs.samples(out.spec, settings_.samples), variant.options);
     Operands operands{inputs.x(), inputs.w(), inputs.bias()};
     if (const auto& codes = inputs.w_codes()) {
       operands.w = codes->codes();

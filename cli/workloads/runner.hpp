@@ -23,7 +23,7 @@ struct Result {
   std::string requested;  ///< the algorithm that was asked for, if any
   std::string skipped;    ///< why nothing ran; empty if it did
 
-  /// Of the multiplier, or fewer on the short elements of a format.
+  /// Of the multiplier, or fewer on the short elements of a format. An accumulator has none.
   std::optional<int> terms;
   /// What a solver that lifts would multiply in place of a format's small floats.
   std::optional<Lifting> lifting;

@@ -84,6 +84,7 @@ std::string Variant::settings(const Workload& workload) const {
     return format ? format->name() : std::string(to_string(dtype));
   };
   if (has_formats()) text += fmt::format(" {}*{}", name(options.x_format), name(options.w_format));
+  if (has_accumulator()) text += " into " + options.accumulator.name();
   return text;
 }
 
@@ -111,12 +112,17 @@ Problem Variant::problem(const Workload& workload) const {
     operands.w = quantized.codes;
     operands.w_scales = quantized.scales;
   }
-  const auto describe = [&](const std::optional<TensorSpec>& out) {
-    return workload.operation == Operation::gemm
-               ? Problem::matmul(operands, options, out)
-               : Problem::conv2d(operands, workload.window, options, out);
+  const Describe describe = describer_of(workload);
+  return describe(operands, options,
+                  offset_by(offset_bytes, describe(operands, options, {}).output()));
+}
+
+Describe describer_of(const Workload& workload) {
+  if (workload.operation == Operation::gemm) return Problem::matmul;
+  return [window = workload.window](const OperandSpecs& operands, const Options& options,
+                                    const std::optional<TensorSpec>& out) {
+    return Problem::conv2d(operands, window, options, out);
   };
-  return describe(offset_by(offset_bytes, describe({}).output()));
 }
 
 std::vector<Option> Selection::options() {
@@ -125,6 +131,7 @@ std::vector<Option> Selection::options() {
       {"-m,--multiplier", &multipliers,
        "Multiplier strings, files, folders of files, or a full-rank table: random, random12 of "
        "12 bits, or random-e4m3 with float ports"},
+      {"--accumulator", &accumulator, kAccumulatorHelp},
       {"--dtype", &dtypes, "Types of the operands, such as float16; auto suits the multiplier"},
       {"--x-format", &x_format, "Quantises x inside the timing, as int8 or mxfp4 do"},
       {"--w-format", &w_format, "Quantises w ahead, as int4:group=32 does"},
@@ -137,7 +144,7 @@ std::vector<Option> Selection::options() {
       {"--batch", &batch, "Replaces the batch of each layer"},
       {"--codes", &codes, "Distribution of integer operands: relu or uniform"},
       {"--weights", &weights,
-       "prepared, raw, or auto: prepared unless the multiplier is exact and w has no format"},
+       "prepared, raw, or auto: prepared unless products and sums are exact and w has no format"},
       {"--offset", &offset, "Puts the tensors this many bytes past an aligned address"},
       {"--workspace-mb", &workspace_mb, "Limit on the workspace; -1 for none"},
       {"-d,--device", &device, kDeviceHelp},
@@ -149,6 +156,7 @@ std::vector<Variant> Selection::variants() const {
   Variant variant;
   variant.device = select_device(device, threads);
   variant.options.activation = parse_activation(activation);
+  variant.options.accumulator = accumulator;
   if (!x_format.empty()) variant.options.x_format = x_format;
   if (!w_format.empty()) variant.options.w_format = w_format;
   if (!out_dtype.empty()) variant.options.out_dtype = parse_dtype(out_dtype);
@@ -166,7 +174,8 @@ std::vector<Variant> Selection::variants() const {
   std::vector<Variant> all;
   for (const Multiplier& multiplier : load_multipliers(multipliers)) {
     variant.options.multiplier = multiplier;
-    const bool is_plain = multiplier.format() == OperandFormat::native && w_format.empty();
+    const bool is_plain = multiplier.format() == OperandFormat::native && w_format.empty() &&
+                          !variant.has_accumulator();
     variant.plan.prepared_weights = weights == "auto" ? !is_plain : weights == "prepared";
     const DType natural = variant.has_formats() ? DType::f32 : natural_dtype(multiplier);
     for (const std::string& dtype : dtypes) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "anymul/plan.hpp"
+#include "arrays.hpp"
 #include "command.hpp"
 #include "measure/random.hpp"
 #include "workloads/workload.hpp"
@@ -26,13 +27,17 @@ struct Variant {
   PlanOptions plan;
 
   [[nodiscard]] bool has_formats() const { return options.x_format || options.w_format; }
-  /// Such as "float32 strict nhwc", or "bfloat16 strict mxfp8*mxfp4".
+  [[nodiscard]] bool has_accumulator() const { return options.accumulator != Accumulator(); }
+  /// Such as "float32 strict nhwc", or "bfloat16 strict mxfp8*mxfp4 into fp16".
   [[nodiscard]] std::string settings(const Workload& workload) const;
   /// Of the random values. The problem has the codes of w instead, if w has a format.
   [[nodiscard]] OperandSpecs specs(const Workload& workload) const;
   /// A transform's problem is its convolution. A projection has none.
   [[nodiscard]] Problem problem(const Workload& workload) const;
 };
+
+/// Makes the workload's convolution or matrix product, of any operands.
+Describe describer_of(const Workload& workload);
 
 /// Only images have a layout, so other workloads take just the first that was asked for.
 inline bool is_duplicate(const Workload& workload, const Variant& variant,
@@ -46,6 +51,7 @@ struct Selection {
   std::vector<std::string> dtypes{"auto"};
   std::vector<std::string> precisions{"strict"};
   std::vector<std::string> layouts{"nhwc"};
+  std::string accumulator = "exact";
   std::string x_format;
   std::string w_format;
   std::string out_dtype;

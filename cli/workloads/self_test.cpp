@@ -30,6 +30,7 @@ std::vector<Variant> every_arithmetic(const Selection& base) {
   selection.codes = "uniform";
   selection.bias = true;
   selection.x_format = selection.w_format = "";
+  selection.accumulator = "exact";
   const auto add = [&](std::vector<std::string> multipliers, std::vector<std::string> dtypes,
                        std::vector<std::string> precisions) {
     selection.multipliers = std::move(multipliers);
@@ -54,6 +55,22 @@ std::vector<Variant> every_arithmetic(const Selection& base) {
   add_formats("int8", "int4:group=32", "exact");
   add_formats("mxfp8", "mxfp4", "lmul:frac=4,carry");
   add_formats("nvfp4", "nvfp4", "trunc:frac=2,cut=1");
+
+  const auto add_steps = [&](const char* accumulator, const char* x, const char* w,
+                             const char* multiplier) {
+    selection.accumulator = accumulator;
+    add_formats(x, w, multiplier);
+  };
+  add_steps("saturate:bits=16", "int8", "int8", "exact");
+  add_steps("saturate:bits=18,chunk=48", "uint8", "uint8", "random");
+  add_steps("wrap:bits=14", "", "", "trunc:bits=8,cut=3,signed");
+  add_steps("loa:low=5", "", "", "trunc:bits=8,cut=6");
+  add_steps("e6m9", "e4m3", "e4m3", "exact");
+  add_steps("fp16", "fp16", "e2m1:group=32", "mitchell:frac=11");
+  add_steps("bf16:round=stochastic", "", "", "exact");
+  add_steps("block:size=32,align=12,keep=12", "e4m3", "e4m3", "exact");
+  add_steps("h100", "e4m3", "e4m3", "exact");
+  add_steps("h100", "bf16", "bf16", "exact");
   return variants;
 }
 

@@ -7,6 +7,7 @@
 #include "multiplier/model.hpp"
 #include "multiplier/ports.hpp"
 #include "multiplier/product.hpp"
+#include "workloads/sampled_reference.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -63,6 +64,16 @@ SpotCheck::SpotCheck(const std::vector<Summands>& samples, const Options& option
     }
     expected_.push_back(
         {sample.offset, activate(options.activation, static_cast<double>(sum)), magnitude});
+  }
+}
+
+SpotCheck::SpotCheck(const Workload& workload, const Inputs& inputs, const Options& options,
+                     const TensorSpec& out, int samples) {
+  const std::vector<std::int64_t> offsets = sample_offsets(out, samples);
+  const Tensor reference =
+      reference_at(offsets, out, inputs.on_host(), describer_of(workload), options);
+  for (const std::int64_t offset : offsets) {
+    expected_.push_back({offset, load_as<double>(reference.data, out.dtype, offset), 0});
   }
 }
 

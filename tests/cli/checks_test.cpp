@@ -59,6 +59,44 @@ TEST(SpotCheck, TellsFormatsApart) {
   EXPECT_GT(wrong_in("uint8:group=8", "int4:per=tensor"), 16);
 }
 
+TEST(SpotCheck, TellsAccumulatorsApart) {
+  const char* const kLayer = "conv:n=2,c=40,h=6,k=6,r=3,pad=1,stride=2,groups=2";
+  for (const char* word : {kLayer, "gemm:9x33x70"}) {
+    const Workload layer = parse_workloads({word}, 0).front();
+    const Selection selection{.accumulator = "fp32:round=stochastic",
+                              .x_format = "bf16",
+                              .w_format = "e4m3:group=16",
+                              .device = "cpu",
+                              .bias = true};
+    const Variant variant = selection.variants().front();
+    const Problem problem = variant.problem(layer);
+    const Inputs inputs(layer, variant);
+    const SpotCheck check(layer, inputs, variant.options, problem.output(), 32);
+    const auto wrong_under = [&](const char* accumulator) {
+      Options options = variant.options;
+      options.accumulator = accumulator;
+      const Arrays arrays{inputs.on_host()};
+      const Tensor out = arrays.run(Plan(arrays.problem(describer_of(layer), options)));
+      return check.compare(out, tolerance_for(problem, "", variant.device)).wrong();
+    };
+    EXPECT_EQ(wrong_under("fp32:round=stochastic"), 0);
+    EXPECT_GT(wrong_under("fp32:round=stochastic,seed=1"), 0);
+    EXPECT_GT(wrong_under("exact"), 0);
+  }
+}
+
+TEST(Verify, DemandsTheSameBitsOfAnAccumulator) {
+  const Tensor matrix = measure::random_tensor(TensorSpec::dense(DType::f32, {20, 20}), {}, 1);
+  const Arrays arrays{{matrix, matrix}};
+  const Options options{.accumulator = "fp32:round=zero"};
+  const Plan plan(arrays.problem(Problem::matmul, options));
+  const Tensor result = arrays.run(plan);
+  EXPECT_EQ(verify(arrays, Problem::matmul, options, plan.algorithm(), result).wrong(), 0);
+  float& element = static_cast<float*>(result.data)[123];
+  element = std::nextafter(element, 0.0F);
+  EXPECT_EQ(verify(arrays, Problem::matmul, options, plan.algorithm(), result).wrong(), 1);
+}
+
 TEST(Verify, FindsOneWrongElement) {
   const auto matrix = [](std::uint32_t seed) {
     return measure::random_tensor(TensorSpec::dense(DType::f32, {20, 20}), {}, seed);
