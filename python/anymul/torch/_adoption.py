@@ -141,7 +141,7 @@ def _welcome(conversion: Conversion, name: str, module: nn.Module) -> None:
 
 
 def _rename(conversion: Conversion, names: dict[nn.Module, str]) -> None:
-    """Lets ranges, corrections, multipliers and formats follow their modules.
+    """Lets ranges, corrections, multipliers, formats and accumulators follow their modules.
 
     A new module has no calibration, except that a layer which takes another's place has the same
     input, and so the same range.
@@ -168,7 +168,12 @@ def _rename(conversion: Conversion, names: dict[nn.Module, str]) -> None:
     ran = [name for name, _ in conversion.latest.layers] if conversion.latest else []
     known = [*conversion.ranges, *ran, *(f.name for f in forwards if f.is_layer and not f.is_new)]
     assignments: list[ByLayer[Any]]
-    assignments = [conversion.assignment, conversion.x_formats, conversion.w_formats]
+    assignments = [
+        conversion.assignment,
+        conversion.x_formats,
+        conversion.w_formats,
+        conversion.accumulators,
+    ]
     for each in assignments:
         before = dict(moved({layer: each.of(layer) for layer in known}))
         each.keep({name: was for name, was in before.items() if was is not each.of(name)})

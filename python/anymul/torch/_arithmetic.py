@@ -4,12 +4,13 @@ import base64
 import zlib
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import anymul
+from anymul import _core
 from anymul.torch._formats import format_of
 from anymul.torch._quantization import Codes, is_integer
 from anymul.torch._tracing import untraced
@@ -19,6 +20,16 @@ MEASURED = (0.0, 0.0)
 
 _PACKED = "packed:"
 _MULTIPLIERS: dict[str, anymul.Multiplier] = {}
+_ACCUMULATORS: dict[str, anymul.Accumulator] = {}
+_WATCHING: set[str] = set()  # the keys of accumulators that give figures in place of sums
+
+
+def _packed(saved: bytes) -> str:
+    return _PACKED + base64.b64encode(zlib.compress(saved)).decode()
+
+
+def _saved_in(key: str) -> bytes:
+    return zlib.decompress(base64.b64decode(key.removeprefix(_PACKED)))
 
 
 def key_of(multiplier: anymul.Multiplier) -> str:
@@ -30,14 +41,13 @@ def key_of(multiplier: anymul.Multiplier) -> str:
 @untraced
 def portable_key(key: str) -> str:
     """A key that holds its multiplier whole, for a graph that will leave this process."""
-    packed = zlib.compress(_MULTIPLIERS[key].__getstate__())
-    return _PACKED + base64.b64encode(packed).decode()
+    return _packed(_MULTIPLIERS[key].__getstate__())
 
 
 @cache
 def _unpacked(key: str) -> anymul.Multiplier:
     multiplier = anymul.Multiplier.__new__(anymul.Multiplier)
-    multiplier.__setstate__(zlib.decompress(base64.b64decode(key.removeprefix(_PACKED))))
+    multiplier.__setstate__(_saved_in(key))
     return multiplier
 
 
@@ -46,6 +56,24 @@ def multiplier_of(key: str) -> anymul.Multiplier:
     if key in _MULTIPLIERS:
         return _MULTIPLIERS[key]
     return _unpacked(key) if key.startswith(_PACKED) else anymul.Multiplier(key)
+
+
+def accumulator_key_of(accumulator: anymul.Accumulator) -> str:
+    """As `key_of`, for `accumulator_of`."""
+    _ACCUMULATORS.setdefault(accumulator.fingerprint, accumulator)
+    return accumulator.fingerprint
+
+
+@untraced
+def portable_accumulator_key(key: str) -> str:
+    return _packed(_ACCUMULATORS[key]._native.to_bytes())
+
+
+def accumulator_of(key: str) -> anymul.Accumulator:
+    """Takes a key, a portable one, or any string that names an accumulator."""
+    if key.startswith(_PACKED) and key not in _ACCUMULATORS:
+        _ACCUMULATORS[key] = anymul.Accumulator._of(_core.Accumulator.from_bytes(_saved_in(key)))
+    return _ACCUMULATORS[key] if key in _ACCUMULATORS else anymul.Accumulator(key)
 
 
 def _extremes(values: Tensor) -> tuple[float, ...]:
@@ -62,6 +90,7 @@ class Arithmetic(NamedTuple):
     w_range: tuple[float, ...] | None  # None for weights, which have their present extremes
     x_format: str | None = None
     w_format: str | None = None
+    accumulator: str | None = None  # a key; None for exact sums
 
     @staticmethod
     def of(
@@ -70,10 +99,11 @@ class Arithmetic(NamedTuple):
         w_range: Sequence[float] | None,
         x_format: str | None = None,
         w_format: str | None = None,
+        accumulator: str | None = None,
     ) -> "Arithmetic":
         """From an op's arguments."""
         x, w = (None if limits is None else tuple(limits) for limits in (x_range, w_range))
-        return Arithmetic(key, x, w, x_format, w_format)
+        return Arithmetic(key, x, w, x_format, w_format, accumulator)
 
     def measured(self, x: Tensor, w: Tensor) -> "Arithmetic":
         """With the operand's own extremes for each range that is `MEASURED`."""
@@ -87,6 +117,35 @@ class Arithmetic(NamedTuple):
     @property
     def has_formats(self) -> bool:
         return self.x_format is not None or self.w_format is not None
+
+    @property
+    def is_datapath(self) -> bool:
+        """Whether it has more than a multiplier, which takes attention as one operation."""
+        return self.has_formats or self.accumulator is not None
+
+    @property
+    def depends_on_dtype(self) -> bool:
+        """Whether its sums may change if an operand is widened, as a tensor core's rule does."""
+        if self.accumulator is None:
+            return False
+        return None in (self.x_format, self.w_format) if self.has_formats else self.x_range is None
+
+    @property
+    def units(self) -> dict[str, Any]:
+        """The multiplier and the accumulator, as the array functions take them."""
+        accumulator = None if self.accumulator is None else accumulator_of(self.accumulator)
+        return {"multiplier": self.multiplier, "accumulator": accumulator}
+
+    def watching(self, *, overflow: bool) -> "Arithmetic":
+        """With it, each output is the bits of its widest running sum, or 1 if that overflowed."""
+        watched = accumulator_of(self.accumulator or "exact")
+        key = accumulator_key_of(watched._watching(overflow=overflow))
+        _WATCHING.add(key)
+        return self._replace(accumulator=key)
+
+    @property
+    def is_watching(self) -> bool:
+        return self.accumulator in _WATCHING
 
     def clip(self, operand: int, grad: Tensor, values: Tensor) -> Tensor:
         """`grad`, with zeros where a range clipped the values of x (0) or w (1)."""
@@ -118,3 +177,6 @@ class Arithmetic(NamedTuple):
     @property
     def w_quantization(self) -> anymul.Quantization | None:
         return None if self.w_range is None else self.w_codes.per_tensor(self.w_range)
+
+
+EXACT = Arithmetic("exact", None, None)

@@ -1,4 +1,4 @@
-"""Which multiplier and formats each layer gets."""
+"""Which multiplier, formats and accumulator each layer gets."""
 
 import fnmatch
 import re
@@ -6,12 +6,15 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import anymul
-from anymul.torch._arithmetic import key_of
+from anymul.torch._arithmetic import accumulator_key_of, key_of
 from anymul.torch._formats import Format, format_of
 from anymul.torch._quantization import is_integer
 
 Multipliers: TypeAlias = anymul.MultiplierLike | Mapping[str, anymul.MultiplierLike]
 Formats: TypeAlias = str | Mapping[str, str | None] | None
+Accumulators: TypeAlias = (
+    "anymul.AccumulatorLike | Mapping[str, anymul.AccumulatorLike | None] | None"
+)
 
 Value = TypeVar("Value")
 
@@ -31,6 +34,18 @@ class Choice:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Choice, (self.multiplier,)  # another process must learn the key again
+
+
+class Sums:
+    """As `Choice`, for an accumulator that is not exact."""
+
+    def __init__(self, accumulator: anymul.Accumulator) -> None:
+        self.accumulator = accumulator
+        self.name = accumulator.name
+        self.key = accumulator_key_of(accumulator)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sums, (self.accumulator,)
 
 
 def _regex(pattern: str) -> re.Pattern[str]:
@@ -84,12 +99,23 @@ class FormatAssignment(ByLayer[Format | None]):
         super().__init__({} if formats is None else formats, _optional_format, None)
 
 
+def _optional_sums(given: "anymul.AccumulatorLike | None") -> Sums | None:
+    accumulator = anymul.Accumulator("exact" if given is None else given)
+    return None if accumulator == anymul.Accumulator("exact") else Sums(accumulator)
+
+
+class AccumulatorAssignment(ByLayer[Sums | None]):
+    def __init__(self, accumulators: Accumulators) -> None:
+        super().__init__({} if accumulators is None else accumulators, _optional_sums, None)
+
+
 class Datapath(NamedTuple):
     """What one layer gets."""
 
     choice: Choice
     x: Format | None
     w: Format | None
+    sums: Sums | None
 
     @property
     def has_formats(self) -> bool:
@@ -97,7 +123,7 @@ class Datapath(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        return self.choice.is_exact and not self.has_formats
+        return self.choice.is_exact and not self.has_formats and self.sums is None
 
     @property
     def calibrates(self) -> tuple[bool, bool]:
@@ -122,4 +148,5 @@ class Datapath(NamedTuple):
     def key(self) -> str:
         """What a bias correction was measured for."""
         x, w = self.format_names
-        return f"{self.choice.key};{x};{w}" if self.has_formats else self.choice.key
+        key = f"{self.choice.key};{x};{w}" if self.has_formats else self.choice.key
+        return key if self.sums is None else f"{key};{self.sums.key}"

@@ -6,20 +6,20 @@ import torch
 from torch import Tensor
 
 from anymul.torch import _fused
-from anymul.torch._arithmetic import Arithmetic
+from anymul.torch._arithmetic import EXACT, Arithmetic
 from anymul.torch._conversion import Multiplication, computing_dtype, named
 from anymul.torch._frame import Frame
 from anymul.torch._masking import (
     MASKING_TERM,
     attend_in_steps,
     causal_pairs,
+    hidden_by,
     query_blocks,
     rows_of_mask,
 )
 from anymul.torch._products import MatrixProduct
+from anymul.torch._sums import Gauge
 from anymul.torch._tracing import is_eager
-
-_EXACT = Arithmetic("exact", None, None)
 
 
 def attend(
@@ -37,9 +37,10 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """The result and the probabilities. `mask` is true where a key is seen, or adds to scores."""
     conversion, position = frame.conversion, frame.position()
-    if frame.observer is None:
+    if frame.observer is None or isinstance(frame.observer, Gauge):
         names = frame.next_name("qk"), frame.next_name("pv")
-        if conversion.has_formats(names[0], q) or conversion.has_formats(names[1], q):
+        qk, pv = (conversion.arithmetic(name, q) or EXACT for name in names)
+        if qk.is_datapath or pv.is_datapath:
             options = is_causal, scale, dropout, needs_probabilities
             return _on_any_axes(frame, names, q, k, v, mask, is_grouped, options)
 
@@ -109,12 +110,18 @@ def _fused_attention(
     pairs = 0 if frame.tally is None else _pairs(q, k, mask, is_causal)
     frame.count(names[0], "qk", pairs * q.size(3))
 
+    qk, pv = (conversion.arithmetic(name, q) or EXACT for name in names)
+    if isinstance(frame.observer, Gauge):
+        seen = rows_of_mask(mask, *whole, is_causal, q)
+        hidden = None if seen is None else hidden_by(seen)
+        frame.observer.measure(_scoring(names[0], qk, q, k), hidden)
+        frame.observer.skip(names[1])
+
     weights = None
     if dropout > 0 or needs_probabilities:
         mask, is_causal = rows_of_mask(mask, *whole, is_causal, q), False
-        keys = k.repeat_interleave(q.size(1) // k.size(1), 1).mT.float()
-        call = Multiplication(names[0], "qk", MatrixProduct(), q.float(), keys, None, False, False)
-        weights = _fused.probabilities(conversion.multiply(call) * scale, mask)
+        scores = conversion.multiply(_scoring(names[0], qk, q, k))
+        weights = _fused.probabilities(scores.float() * scale, mask)
     if weights is not None and dropout > 0:
         # A dropped position is masked, and its row is scaled back from the sum of 1 that it gets.
         kept = torch.rand_like(weights) >= dropout
@@ -124,19 +131,25 @@ def _fused_attention(
         pairs = 0 if frame.tally is None else _pairs(q, k, mask, False)
     frame.count(names[1], "pv", pairs * v.size(3))
 
-    qk, pv = (conversion.arithmetic(name, q) or _EXACT for name in names)
     tensors = (q, k, v) if mask is None else (q, k, v, mask)
     needs_gradients = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
     try:
         if is_eager(*tensors) and not needs_gradients:
             out = _fused.launch(q, k, v, mask, is_causal, scale, qk, pv)
         else:
-            out = _fused.attention(q, k, v, mask, is_causal, scale, *qk, *pv)
+            products = *qk[:5], *pv[:5], qk.accumulator, pv.accumulator
+            out = _fused.attention(q, k, v, mask, is_causal, scale, *products)
     except ValueError as error:
         raise named(error, *names) from None
     if weights is not None and dropout > 0:
         out = (out * weights.sum(-1, keepdim=True)).to(out.dtype)
     return out, None if weights is None else weights.to(out.dtype)
+
+
+def _scoring(name: str, how: Arithmetic, q: Tensor, k: Tensor) -> Multiplication:
+    keys = k.repeat_interleave(q.size(1) // k.size(1), 1).mT
+    x, w = _fused.for_scores(how, q), _fused.for_scores(how, keys)
+    return Multiplication(name, "qk", MatrixProduct(), x, w, None, False, False)
 
 
 def _pairs(q: Tensor, k: Tensor, mask: Tensor | None, is_causal: bool) -> int | Tensor:

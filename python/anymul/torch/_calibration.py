@@ -106,8 +106,8 @@ def calibrate(model: Callee, batches: Batches, *, percentile: float | None = Non
 def correct_bias(model: Callee, batches: Batches) -> None:
     """Cancels the mean error that its multiplier makes in each output channel of each layer.
 
-    A correction applies only while the layer has the multiplier and formats that it had then.
-    Given a method of the model, this changes only the layers that it reaches.
+    A correction applies only while the layer has the multiplier, formats and accumulator that
+    it had then. Given a method of the model, this changes only the layers that it reaches.
     """
     subject = Subject(model)
     conversion = subject.conversion

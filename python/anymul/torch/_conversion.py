@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from anymul.torch import _eager
-from anymul.torch._arithmetic import MEASURED, Arithmetic, portable_key
-from anymul.torch._assignment import Assignment, Datapath, FormatAssignment
+from anymul.torch._arithmetic import MEASURED, Arithmetic, portable_accumulator_key, portable_key
+from anymul.torch._assignment import AccumulatorAssignment, Assignment, Datapath, FormatAssignment
 from anymul.torch._frozen import Frozen
 from anymul.torch._products import Product
 from anymul.torch._tracing import is_eager, warn
@@ -30,7 +30,7 @@ class Ranges(NamedTuple):
 
 
 class Correction(NamedTuple):
-    key: str  # of the multiplier and formats whose error it cancels
+    key: str  # of the datapath whose error it cancels
     offsets: Tensor  # one per output channel
 
 
@@ -92,6 +92,7 @@ class Conversion:
     def __init__(self, gradient: str) -> None:
         self.assignment = Assignment("exact")
         self.x_formats, self.w_formats = FormatAssignment(None), FormatAssignment(None)
+        self.accumulators = AccumulatorAssignment(None)
         self.frozen: dict[str, Encoding] = {}  # the layers whose floats are gone
         self.gradient = gradient
         self.ranges: dict[str, Ranges] = {}
@@ -120,12 +121,11 @@ class Conversion:
 
     def datapath(self, layer: str) -> Datapath:
         return Datapath(
-            self.assignment.of(layer), self.x_formats.of(layer), self.w_formats.of(layer)
+            self.assignment.of(layer),
+            self.x_formats.of(layer),
+            self.w_formats.of(layer),
+            self.accumulators.of(layer),
         )
-
-    def has_formats(self, layer: str, x: Tensor) -> bool:
-        how = self.arithmetic(layer, x)
-        return how is not None and how.has_formats
 
     def codes_of(self, layer: str) -> Encoding | None:
         return codes_of(self.datapath(layer))
@@ -141,10 +141,11 @@ class Conversion:
         return self.multiply(call) if type(call.w) is Frozen else call.exact()
 
     def uncorrected(self, call: Multiplication, bias: Tensor | None) -> Tensor:
+        how = self.arithmetic(call.name, call.x)
+        return call.exact() if how is None else self.compute(call, bias, how)
+
+    def compute(self, call: Multiplication, bias: Tensor | None, how: Arithmetic) -> Tensor:
         name, _, product, x, w, _, _, keep = call
-        how = self.arithmetic(name, x)
-        if how is None:
-            return call.exact()
         if (dtype := computing_dtype(name, x, w)) != x.dtype:
             x = x.to(dtype)
         if type(w) is not Frozen and not (product.is_plain and is_eager(x, w)):
@@ -163,11 +164,14 @@ class Conversion:
         if not datapath.is_exact:
             datapath.check_ports(layer)
             choice, (x_format, w_format) = datapath.choice, datapath.format_names
-            key = portable_key(choice.key) if torch.compiler.is_exporting() else choice.key
+            key, sums = choice.key, None if datapath.sums is None else datapath.sums.key
+            if torch.compiler.is_exporting():
+                key = portable_key(key)
+                sums = None if sums is None else portable_accumulator_key(sums)
             x_range, w_range = self._limits(layer, datapath, x)
             if datapath.w is not None and w_range is None:
                 w_format = datapath.w.dynamic_name
-            how = Arithmetic(key, x_range, w_range, x_format, w_format)
+            how = Arithmetic(key, x_range, w_range, x_format, w_format, sums)
         if not is_compiling and not (layer in self.ranges and any(self.ranges[layer].learned)):
             self.resolved[layer] = how
         return how

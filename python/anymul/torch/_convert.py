@@ -1,4 +1,4 @@
-"""Converts a model, and changes its multipliers and formats."""
+"""Converts a model, and changes its multipliers, formats and accumulators."""
 
 import copy
 import re
@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_iter
 
 import anymul
-from anymul import _core
 from anymul.torch._adoption import conversion_of, forward_of, install, named_modules
 from anymul.torch._assignment import (
+    AccumulatorAssignment,
+    Accumulators,
     Assignment,
     ByLayer,
     Choice,
@@ -26,7 +27,8 @@ from anymul.torch._assignment import (
 )
 from anymul.torch._batches import Batches, each_batch
 from anymul.torch._calibration import calibrate, correct_bias
-from anymul.torch._conversion import ATTRIBUTE, Conversion, codes_of, converted_root, named
+from anymul.torch._conversion import ATTRIBUTE, Conversion, codes_of, converted_root
+from anymul.torch._fitting import check_datapath
 from anymul.torch._folding import fold_batch_norms
 from anymul.torch._frame import LABELS, joined
 from anymul.torch._gradients import check_gradient
@@ -35,7 +37,7 @@ from anymul.torch._state import add_state_hooks
 from anymul.torch._warnings import warn_of_calibration
 
 Model = TypeVar("Model", bound=nn.Module)
-_Assignments = tuple[Assignment, FormatAssignment, FormatAssignment]  # then those of x and w
+_Assignments = tuple[Assignment, FormatAssignment, FormatAssignment, AccumulatorAssignment]
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d)
 
@@ -46,6 +48,7 @@ def convert(
     *,
     x_format: Formats = None,
     w_format: Formats = None,
+    accumulator: Accumulators = None,
     inplace: bool = False,
     calibration: Batches | None = None,
     percentile: float | None = None,
@@ -60,6 +63,8 @@ def convert(
         multiplier: One for all layers, or a mapping as `set_multiplier` takes it.
         x_format, w_format: Of each product's first and second operand, such as "int8" or "mxfp4":
             one for all layers, or a mapping. Scales are found at each call.
+        accumulator: How products add, such as "saturate:bits=16" or "h100": one for all layers, or
+            a mapping. Sums are exact by default, and always in the backward pass.
         inplace: Converts `model` itself and returns it, so that no second model exists.
         calibration: Input batches, which static formats, integer multipliers without formats and
             the next three options need. A batch is a tensor, a mapping of keyword arguments, or a
@@ -69,10 +74,15 @@ def convert(
         bias_correction: Cancels each channel's mean error, as in `correct_bias`.
         gradient: "straight_through" differentiates the exact product, and "slope" the multiplier's
             smoothed table. "approximate" is straight-through with the multiplier's own products,
-            for float multipliers. Formats take only the first.
+            for float multipliers. Formats and accumulators take only the first.
     """
     _check_convertible(model)
-    assignments = Assignment(multiplier), FormatAssignment(x_format), FormatAssignment(w_format)
+    assignments = (
+        Assignment(multiplier),
+        FormatAssignment(x_format),
+        FormatAssignment(w_format),
+        AccumulatorAssignment(accumulator),
+    )
     layers = [name for module, name in named_modules(model).items() if isinstance(module, _LAYERS)]
     _check_assignments(assignments, layers, gradient, is_calibrated=calibration is not None)
     if calibration is None and (percentile is not None or fold_batch_norm or bias_correction):
@@ -104,6 +114,7 @@ def set_multiplier(
     *,
     x_format: Formats | EllipsisType = ...,
     w_format: Formats | EllipsisType = ...,
+    accumulator: "Accumulators | EllipsisType" = ...,
 ) -> None:
     """Changes the multipliers of a converted model in place, and keeps its calibration.
 
@@ -111,13 +122,14 @@ def set_multiplier(
     lies inside a module that they match. A layer's own name wins, then the pattern with the most
     literal characters, then the last one. Layers that no key matches are exact.
 
-    Formats stay as they are unless they are given. They take the same mappings, and None removes
-    them. A layer that has a format is quantised to it, also under the multiplier "exact".
+    Formats and accumulators stay as they are unless they are given. They take the same mappings,
+    and None removes them. Both apply under the multiplier "exact" too.
     """
     conversion = conversion_of(model)
     x_formats = conversion.x_formats if x_format is ... else FormatAssignment(x_format)
     w_formats = conversion.w_formats if w_format is ... else FormatAssignment(w_format)
-    _assign(model, (Assignment(multiplier), x_formats, w_formats))
+    sums = conversion.accumulators if accumulator is ... else AccumulatorAssignment(accumulator)
+    _assign(model, (Assignment(multiplier), x_formats, w_formats, sums))
 
 
 def _assign(model: nn.Module, assignments: _Assignments) -> None:
@@ -130,7 +142,12 @@ def _assign(model: nn.Module, assignments: _Assignments) -> None:
     )
 
     known = {*modules.values(), *conversion.ranges}
-    present = conversion.assignment, conversion.x_formats, conversion.w_formats
+    present = (
+        conversion.assignment,
+        conversion.x_formats,
+        conversion.w_formats,
+        conversion.accumulators,
+    )
     changed: list[ByLayer[Any]] = [each for each in assignments if each not in present]
     for key, choice in (item for each in changed for item in each.choices.items()):
         if matches_any(key, known):
@@ -146,14 +163,15 @@ def _assign(model: nn.Module, assignments: _Assignments) -> None:
                 f"layer {layer!r} is frozen with codes of {encoding}, but this needs "
                 f"{wanted or 'its floats'}: convert the original model again"
             )
-    conversion.assignment, conversion.x_formats, conversion.w_formats = assignments
+    conversion.assignment, conversion.x_formats, conversion.w_formats = assignments[:3]
+    conversion.accumulators = assignments[3]
     conversion.resolved = {}
     warn_of_calibration(conversion)
 
 
 def _datapath(assignments: _Assignments, layer: str) -> Datapath:
-    multipliers, x_formats, w_formats = assignments
-    return Datapath(multipliers.of(layer), x_formats.of(layer), w_formats.of(layer))
+    multipliers, x_formats, w_formats, sums = assignments
+    return Datapath(multipliers.of(layer), x_formats.of(layer), w_formats.of(layer), sums.of(layer))
 
 
 def _possible_layers(modules: dict[nn.Module, str], key: str) -> list[str]:
@@ -172,9 +190,10 @@ def _check_assignments(
     assignments: _Assignments, layers: list[str], gradient: str, *, is_calibrated: bool
 ) -> None:
     """`layers` are those that are known ahead. Any other is checked when it runs."""
-    multipliers, x_formats, w_formats = assignments
+    multipliers, x_formats, w_formats, accumulators = assignments
+    has_sums = any(accumulators.choices.values())
     formats = [each for each in (*x_formats.choices.values(), *w_formats.choices.values()) if each]
-    check_gradient(gradient, anymul.Multiplier("exact"), bool(formats))
+    check_gradient(gradient, anymul.Multiplier("exact"), bool(formats), has_sums)
     for choice in multipliers.choices.values():
         check_gradient(gradient, choice.multiplier)
         if choice.is_integer and not (is_calibrated or formats):
@@ -187,19 +206,11 @@ def _check_assignments(
             raise ValueError(
                 f"{each.name} needs calibration: give convert some inputs as calibration=batches"
             )
-    if not (formats or any(choice.ports for choice in multipliers.choices.values())):
+    if not (formats or has_sums or any(choice.ports for choice in multipliers.choices.values())):
         return
     datapaths = {_datapath(assignments, name): name for name in reversed(layers) if name}
     for datapath, layer in datapaths.items():
-        datapath.check_ports(layer)
-        x, w = datapath.format_names
-        try:
-            if x or w:
-                _core.check_elements(datapath.choice.multiplier._native, x or "bf16", w or "bf16")
-            elif datapath.choice.is_integer and not is_calibrated:
-                raise ValueError(f"{datapath.choice.name} needs calibration or formats")
-        except ValueError as error:
-            raise named(error, layer) from None
+        check_datapath(datapath, layer, is_calibrated=is_calibrated)
 
 
 def _check_convertible(model: nn.Module) -> None:

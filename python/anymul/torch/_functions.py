@@ -113,6 +113,16 @@ def _arrange(tensor: Tensor, labels: list[str], order: list[str]) -> Tensor:
     return tensor.sum(list(range(len(order), len(labels)))) if rest else tensor
 
 
+def _refuse_exact_sums(frame: Frame, equation: str) -> None:
+    """An axis that one operand alone has is summed before the product, by PyTorch."""
+    name = frame.repetition().next_name("einsum")
+    if frame.conversion.accumulators.of(name) is not None:
+        raise ValueError(
+            f"layer {name!r}: {equation!r} sums an axis of one operand alone, which would bypass "
+            "the accumulator: sum that axis first, or give the other operand the axis too"
+        )
+
+
 def _einsum(frame: Frame, equation: str, *operands: Any) -> Tensor | None:
     """A sum over two operands is a batched matrix product. Any other gives None."""
     tensors = operands[0] if isinstance(operands[0], Sequence) else operands
@@ -133,6 +143,8 @@ def _einsum(frame: Frame, equation: str, *operands: Any) -> Tensor | None:
     summed = [label for label in left if label in right and label not in wanted]
     rows = [label for label in left if label not in right and label in wanted]
     columns = [label for label in right if label not in left and label in wanted]
+    if len(batch + rows + summed) < len(left) or len(batch + summed + columns) < len(right):
+        _refuse_exact_sums(frame, equation)
     x, w = _arrange(x, left, batch + rows + summed), _arrange(w, right, batch + summed + columns)
     row_sizes = x.shape[len(batch) : len(batch) + len(rows)]
     column_sizes = w.shape[len(batch) + len(summed) :]

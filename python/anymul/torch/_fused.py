@@ -1,4 +1,4 @@
-"""Attention under formats, as the one operation `anymul::attention`."""
+"""Attention under formats or accumulators, as the one operation `anymul::attention`."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from torch import Tensor
 
 import anymul
 from anymul.torch import _ops
-from anymul.torch._arithmetic import Arithmetic
+from anymul.torch._arithmetic import MEASURED, Arithmetic
 from anymul.torch._formats import format_of, round_trip
+from anymul.torch._gradients import in_range
 from anymul.torch._masking import MASKING_TERM, query_blocks, rows_of_mask, softmax_of_seen
 from anymul.torch._products import STRAIGHT_THROUGH
 from anymul.torch._quantization import is_integer
@@ -24,7 +25,7 @@ def _has_fixed_codes(text: str | None, limits: Sequence[float] | None) -> bool:
 @lru_cache(maxsize=1024)
 def _options(how: Arithmetic) -> dict[str, Any]:
     """One product, as `anymul.attention` takes it."""
-    options: dict[str, Any] = {"multiplier": how.multiplier}
+    options = how.units
     if not how.has_formats:
         if is_integer(how.multiplier):
             options |= {"quantize_x": how.x_quantization, "quantize_w": how.w_quantization}
@@ -64,6 +65,8 @@ def launch(
     qk: Arithmetic,
     pv: Arithmetic,
 ) -> Tensor:
+    if pv.x_range == MEASURED:
+        pv = pv._replace(x_range=(0.0, 1.0))
     qk, pv = qk.measured(q, k), pv.measured(v, v)
     # V's scales go into the probabilities, whose range calibration then does not know.
     if pv.x_format and pv.x_range and not _has_fixed_codes(pv.x_format, pv.w_range):
@@ -79,6 +82,11 @@ def launch(
     if scales == (1, 1, 1):
         anymul.attention(q, k, v, scale=scale, out=out, **options)
         return out
+    if q.dtype != torch.float32 and (qk.depends_on_dtype or pv.depends_on_dtype):
+        raise ValueError(
+            f"beside a static float format, an accumulator cannot take {q.dtype} operands as they "
+            "are: give all four operands formats"
+        )
     q, k, v = (tensor.float() / by for tensor, by in zip((q, k, v), scales, strict=True))
     mixed = anymul.attention(q, k, v, scale=scale * scales[0] * scales[1], **options)
     return out.copy_(mixed * scales[2])
@@ -102,22 +110,36 @@ def attention(
     v_range: Sequence[float] | None,
     p_format: str | None,
     v_format: str | None,
+    qk_accumulator: str | None = None,
+    pv_accumulator: str | None = None,
 ) -> Tensor:
     """On (batch, heads, tokens, channels). A mask has four axes too."""
-    qk = Arithmetic.of(qk_multiplier, q_range, k_range, q_format, k_format)
-    pv = Arithmetic.of(pv_multiplier, p_range, v_range, p_format, v_format)
+    qk = Arithmetic.of(qk_multiplier, q_range, k_range, q_format, k_format, qk_accumulator)
+    pv = Arithmetic.of(pv_multiplier, p_range, v_range, p_format, v_format, pv_accumulator)
     return launch(q, k, v, mask, is_causal, scale, qk, pv)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:4])
     ctx.is_causal, ctx.scale = inputs[4:6]
-    ctx.qk, ctx.pv = Arithmetic.of(*inputs[6:11]), Arithmetic.of(*inputs[11:])
+    qk, pv = (*inputs[6:11], inputs[16]), (*inputs[11:16], inputs[17])
+    ctx.qk, ctx.pv = Arithmetic.of(*qk), Arithmetic.of(*pv)
 
 
-def _quantized(values: Tensor, text: str | None, limits: Sequence[float] | None) -> Tensor:
-    values = values if text is None else round_trip(values.detach(), text, (-1,), limits)
-    return values.float()
+def _quantized(how: Arithmetic, operand: int, values: Tensor) -> Tensor:
+    """What the codes of x (0) or w (1) stand for."""
+    text, limits = (how.w_format, how.w_range) if operand else (how.x_format, how.x_range)
+    if text is not None:
+        values = round_trip(values.detach(), text, (-1,), limits)
+        return values.float()
+    if limits is None:
+        return values.float()
+    return in_range(values, how.w_codes.per_tensor(limits) if operand else how.x_quantization)
+
+
+def for_scores(how: Arithmetic, operand: Tensor) -> Tensor:
+    """In fp32, as the operation's scores are, unless that would change how they add."""
+    return operand if how.depends_on_dtype else operand.float()
 
 
 @torch.autograd.function.once_differentiable
@@ -129,16 +151,17 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     # Each head of k and v is broadcast over its group of q's.
     q, grad = q.unflatten(1, groups), grad.float().unflatten(1, groups)
     k, v = k.unsqueeze(2), v.unsqueeze(2)
-    seen_q = _quantized(q, qk.x_format, qk.x_range)
+    seen_q = _quantized(qk, 0, q)
     # Padding may hold NaN, and its probabilities of zero must hide that.
-    seen_k = _quantized(k, qk.w_format, qk.w_range).nan_to_num(0, math.inf, -math.inf)
-    seen_v = _quantized(v, pv.w_format, pv.w_range).nan_to_num(0, math.inf, -math.inf)
+    seen_k = _quantized(qk, 1, k).nan_to_num(0, math.inf, -math.inf)
+    seen_v = _quantized(pv, 1, v).nan_to_num(0, math.inf, -math.inf)
     grad_q, grad_k, grad_v = (torch.zeros_like(t) for t in (seen_q, seen_k, seen_v))
     grad_mask = torch.zeros_like(mask) if ctx.needs_input_grad[3] else None
     product = (None, qk.key, qk.x_range, qk.w_range, STRAIGHT_THROUGH, False, *qk[3:])
 
     for rows, keys in query_blocks(q, k, ctx.is_causal):
-        scores = _ops.matmul(q[..., rows, :].float(), k[..., keys, :].mT.float(), *product)
+        operands = for_scores(qk, q[..., rows, :]), for_scores(qk, k[..., keys, :].mT)
+        scores = _ops.matmul(*operands, *product).float()
         block = rows_of_mask(mask, rows, keys, ctx.is_causal, q)
         p = probabilities(scores.flatten(1, 2) * ctx.scale, block).unflatten(1, groups)
         grad_p = grad[..., rows, :] @ seen_v[..., keys, :].mT

@@ -20,13 +20,19 @@ SLOPE = "slope"
 APPROXIMATE = "approximate"
 
 
-def check_gradient(gradient: str, multiplier: anymul.Multiplier, has_formats: bool = False) -> None:
+def check_gradient(
+    gradient: str,
+    multiplier: anymul.Multiplier,
+    has_formats: bool = False,
+    has_accumulator: bool = False,
+) -> None:
     if gradient not in (STRAIGHT_THROUGH, SLOPE, APPROXIMATE):
         raise ValueError(
             f"gradient is {gradient!r}; expected {STRAIGHT_THROUGH!r}, {SLOPE!r} or {APPROXIMATE!r}"
         )
-    if has_formats and gradient != STRAIGHT_THROUGH:
-        raise ValueError(f"gradient is {gradient!r}, but formats need {STRAIGHT_THROUGH!r}")
+    if (has_formats or has_accumulator) and gradient != STRAIGHT_THROUGH:
+        needy = "formats" if has_formats else "accumulators"
+        raise ValueError(f"gradient is {gradient!r}, but {needy} need {STRAIGHT_THROUGH!r}")
     if gradient == APPROXIMATE and is_integer(multiplier):
         raise ValueError(
             f"gradient={gradient!r} needs a float multiplier, but {multiplier.name} takes integers"
@@ -50,7 +56,7 @@ def _in_format(
     return (values_in if is_eager(values) else round_trip)(values.detach(), text, axes, limits)
 
 
-def _in_range(values: Tensor, to: anymul.Quantization) -> Tensor:
+def in_range(values: Tensor, to: anymul.Quantization) -> Tensor:
     steps = (values.float() / to.scale).round_()
     return steps.clamp_(to.min - to.zero_point, to.max - to.zero_point).mul_(to.scale)
 
@@ -116,12 +122,12 @@ class Backward:
         if not is_integer(how.multiplier):
             return x, w
         if for_w := how.w_quantization:
-            w = _in_range(w, for_w)
+            w = in_range(w, for_w)
         elif how.w_codes.format and w.dim() == len(w_axes) + 1:
             w = _in_format(w, how.w_codes.format, w_axes)
         else:
             w = how.w_codes.per_channel(w, product.w_channel_axis).values()
-        return _in_range(x, how.x_quantization), w
+        return in_range(x, how.x_quantization), w
 
     def _x_in_format(self, x: Tensor) -> Tensor:
         text, limits, product = self.arithmetic.x_format, self.arithmetic.x_range, self.product
@@ -167,13 +173,13 @@ class Backward:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, w, _bias, *window, key, x_range, w_range, gradient, _keep, x_format, w_format = inputs
+    x, w, _bias, *window, key, x_range, w_range, gradient, _keep, x_format, w_format, sums = inputs
     product: Product = MatrixProduct()
     if window:
         stride, padding, dilation, groups = window
         product = Convolution(tuple(stride), tuple(padding), tuple(dilation), groups)
-    arithmetic = Arithmetic.of(key, x_range, w_range, x_format, w_format)
-    check_gradient(gradient, arithmetic.multiplier, arithmetic.has_formats)
+    arithmetic = Arithmetic.of(key, x_range, w_range, x_format, w_format, sums)
+    check_gradient(gradient, arithmetic.multiplier, arithmetic.has_formats, sums is not None)
     if arithmetic.multiplier.format == "native":
         gradient = STRAIGHT_THROUGH
     ctx.formula = Backward(product, arithmetic, gradient)

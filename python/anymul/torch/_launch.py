@@ -55,7 +55,7 @@ def _operands(
 ) -> dict[str, Any]:
     """The arguments that `anymul.conv2d` and `anymul.matmul` share."""
     operand: Any = w if encoded.codes is None else encoded.codes
-    arguments = {"x": x, "w": operand, "multiplier": how.multiplier}
+    arguments = {"x": x, "w": operand, **how.units}
     if how.has_formats:
         if how.w_format is not None and encoded.codes is not None:
             operand = encoded.quantized(how.w_format, FILTER_AXES if window else MATRIX_AXES)
@@ -71,7 +71,7 @@ def _operands(
     return arguments | {
         "quantize_x": for_x,
         "quantize_w": for_w,
-        "alpha": for_x.scale * (for_w.scale if for_w else 1),
+        "alpha": 1 if how.is_watching else for_x.scale * (for_w.scale if for_w else 1),
         "scale": encoded.scales,
         "w_zero_point": encoded.zero_points,
     }

@@ -1,7 +1,8 @@
-"""Attention without formats, as two products between which a masked position makes no product.
+"""Attention under a multiplier alone, as two products in which a masked position makes none.
 
 Its probability is zero, but a circuit's T(0, w) need not be. So the kernels multiply everywhere,
 and what they added for masked positions is taken out again in integers, which leaves no trace.
+That holds only for exact sums.
 """
 
 import math
@@ -55,6 +56,10 @@ def rows_of_mask(
     return torch.where(past, mask, False if mask.dtype == torch.bool else -math.inf)
 
 
+def hidden_by(mask: Tensor) -> Tensor:
+    return ~mask if mask.dtype == torch.bool else mask <= MASKING_TERM
+
+
 def causal_pairs(queries: int, keys: int) -> int:
     side = min(queries, keys)
     return side * (side + 1) // 2 + (queries - side) * keys
@@ -80,7 +85,7 @@ def attend_in_steps(
     mask = rows_of_mask(mask, slice(0, q.size(-2)), slice(0, k.size(-2)), is_causal, q)
     assert mask is not None
     mask = mask.expand(*mask.shape[:-2], mask.size(-2) if mask.dim() > 1 else 1, k.size(-2))
-    hidden = ~mask if mask.dtype == torch.bool else mask <= MASKING_TERM
+    hidden = hidden_by(mask)
 
     scores = frame.multiply("qk", _Scores(hidden, is_triangle), q, k.mT, has_weights=False) * scale
     probabilities = softmax_of_seen(scores, mask, hidden).to(v.dtype)
@@ -109,7 +114,7 @@ def softmax_of_seen(scores: Tensor, mask: Tensor, hidden: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Masked(MatrixProduct):
+class Masked(MatrixProduct):
     hidden: Tensor  # broadcasts to (..., queries, keys)
     is_triangle: bool
 
@@ -124,13 +129,13 @@ def _unless(hidden: Tensor, values: Tensor) -> Tensor:
     return values.masked_select(~hidden)
 
 
-class _Scores(_Masked):
+class _Scores(Masked):
     def multiplied(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
         queries, keys = self.hidden.all(-1, keepdim=True), self.hidden.all(-2, keepdim=True)
         return _unless(queries, x), _unless(keys, w)
 
 
-class _Mixture(_Masked):
+class _Mixture(Masked):
     is_plain = False
 
     def multiplied(self, x: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
@@ -139,6 +144,7 @@ class _Mixture(_Masked):
     def approximate(
         self, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, gradient: str, keep: bool
     ) -> Tensor:
+        assert how.accumulator is None
         if how.x_range is None:  # a float multiplier gives zero for zero
             return super().approximate(x, w, bias, how, gradient, keep)
         out: Tensor = _masked_matmul(x, w, self.hidden, how.key, how.x_range, how.w_range, gradient)

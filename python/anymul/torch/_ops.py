@@ -4,6 +4,7 @@ Both take floats and give floats of x's type. `multiplier` is a key or a multipl
 formats, an integer multiplier quantises x over `x_range`, and w over `w_range` or, without one,
 channel by channel. Among formats, only a static one has a range. A range of (0, 0) stands for the
 operand's own extremes. `keep_weights` says that w will come again, so that keeping its codes pays.
+`accumulator` is a key or an accumulator string.
 """
 
 from collections.abc import Sequence
@@ -32,10 +33,11 @@ def conv2d(
     keep_weights: bool,
     x_format: str | None = None,
     w_format: str | None = None,
+    accumulator: str | None = None,
 ) -> Tensor:
     """`padding` is (top, bottom, left, right)."""
     window = (tuple(stride), tuple(padding), tuple(dilation), groups)
-    how = Arithmetic.of(multiplier, x_range, w_range, x_format, w_format)
+    how = Arithmetic.of(multiplier, x_range, w_range, x_format, w_format, accumulator)
     return launch(window, x, w, bias, how, keep_weights)
 
 
@@ -51,9 +53,10 @@ def matmul(
     keep_weights: bool,
     x_format: str | None = None,
     w_format: str | None = None,
+    accumulator: str | None = None,
 ) -> Tensor:
     """`x @ w + bias`, on operands of two or more axes."""
-    how = Arithmetic.of(multiplier, x_range, w_range, x_format, w_format)
+    how = Arithmetic.of(multiplier, x_range, w_range, x_format, w_format, accumulator)
     return launch(None, x, w, bias, how, keep_weights)
 
 

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from anymul.torch._frame import joined
+from anymul.torch._sums import Gauge
 from anymul.torch._warnings import MASKED_BY_HAND, UNCALIBRATED, uncalibrated
 from anymul.torch._watching import Callee, Subject
+
+_UNMEASURED = "sums not measured, since they are inside attention"
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,11 @@ class Layer:
     products: int
     x_format: str | None = None
     w_format: str | None = None
+    accumulator: str = "exact"
+    sum_bits: int | None = None
+    """Of the widest running sum, had nothing overflowed. None if it was not measured."""
+    overflowed: float | None = None
+    """The share of outputs whose sum left the accumulator's range. None if it was not measured."""
 
 
 @dataclass(frozen=True)
@@ -38,24 +46,12 @@ class Report:
     def exact(self) -> tuple[str, ...]:
         """Where a sum of products kept its floats and stayed exact, by choice or unsupported."""
         plain = [layer for layer in self.layers if not (layer.x_format or layer.w_format)]
-        chosen = [layer.name for layer in plain if layer.multiplier == "exact"]
+        chosen = [layer.name for layer in plain if layer.multiplier == layer.accumulator == "exact"]
         forced = [joined(*place) for place in self.unconverted]
         return (*chosen, *forced)
 
     def __str__(self) -> str:
-        total = sum(layer.products for layer in self.layers)
-        rows = [["layer", "operation", "multiplier", "x format", "w format", "products"]]
-        for x in self.layers:
-            formats = x.x_format or "", x.w_format or ""
-            rows.append([x.name, x.operation, x.multiplier, *formats, f"{x.products:,}"])
-        rows.append(["total", "", "", "", "", f"{total:,}"])
-        if not any(layer.x_format or layer.w_format for layer in self.layers):
-            rows = [[*row[:3], row[-1]] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])])
-            for row in rows
-        ]
+        lines = _table(self.layers)
 
         scalings: Counter[str] = Counter()
         for layer in self.elementwise:
@@ -70,24 +66,69 @@ class Report:
         return "\n".join(lines)
 
 
-def report(model: Callee, batch: Any = None) -> Report:
-    """Lists the multiplications that `model` makes on `batch`, or made in its latest eager call."""
+def _table(layers: tuple[Layer, ...]) -> list[str]:
+    """Without the columns that no layer uses."""
+    names = {
+        "layer": [layer.name for layer in layers],
+        "operation": [layer.operation for layer in layers],
+        "multiplier": [layer.multiplier for layer in layers],
+    }
+    if any(layer.x_format or layer.w_format for layer in layers):
+        names["x format"] = [layer.x_format or "" for layer in layers]
+        names["w format"] = [layer.w_format or "" for layer in layers]
+    if any(layer.accumulator != "exact" for layer in layers):
+        names["accumulator"] = [layer.accumulator for layer in layers]
+    numbers = {}
+    if any(layer.sum_bits is not None for layer in layers):
+        numbers["sum bits"] = ["?" if x.sum_bits is None else str(x.sum_bits) for x in layers]
+        numbers["overflowed"] = [
+            "?" if x.overflowed is None else f"{100 * x.overflowed:.3g}%" for x in layers
+        ]
+    numbers["products"] = [f"{layer.products:,}" for layer in layers]
+
+    totals = {"layer": "total", "products": f"{sum(layer.products for layer in layers):,}"}
+    columns = []
+    for title, values in (names | numbers).items():
+        cells, justify = (
+            [title, *values, totals.get(title, "")],
+            str.ljust if title in names else str.rjust,
+        )
+        width = max(map(len, cells))
+        columns.append([justify(cell, width) for cell in cells])
+    return ["  ".join(row) for row in zip(*columns, strict=True)]
+
+
+def report(model: Callee, batch: Any = None, *, sums: bool = False) -> Report:
+    """Lists the multiplications that `model` makes on `batch`, or made in its latest eager call.
+
+    With `sums`, it runs `batch` under the model's arithmetic, and follows each layer's running sums
+    step by step: how many bits they need, and how often they overflow.
+    """
+    if sums and batch is None:
+        raise ValueError("sums=True measures a call: give report a batch")
     subject = Subject(model)
     conversion = subject.conversion
-    tally = conversion.latest if batch is None else subject.watch(batch, conversion.stand_in)
+    gauge = Gauge(conversion) if sums else None
+    observer = gauge or conversion.stand_in
+    tally = conversion.latest if batch is None else subject.watch(batch, observer)
     if tally is None:
         raise ValueError("the model has not run yet: give report a batch")
+
+    def layer(name: str, operation: str, products: int) -> Layer:
+        datapath = conversion.datapath(name)
+        return Layer(
+            name,
+            operation,
+            datapath.choice.name,
+            products,
+            *datapath.format_names,
+            "exact" if datapath.sums is None else datapath.sums.name,
+            *((None, None) if gauge is None else gauge.figures(name)),
+        )
+
+    layers = tuple(layer(*place, int(products)) for place, products in tally.layers.items())
     return Report(
-        tuple(
-            Layer(
-                name,
-                operation,
-                conversion.assignment.of(name).name,
-                int(products),
-                *conversion.datapath(name).format_names,
-            )
-            for (name, operation), products in tally.layers.items()
-        ),
+        layers,
         tuple(place for place, products in tally.others.items() if products is None),
         tuple(
             Layer(name, operation, "exact", products)
@@ -98,5 +139,6 @@ def report(model: Callee, batch: Any = None) -> Report:
             *((joined(*place), f"exact, since {why}") for place, why in tally.reasons.items()),
             *((name, MASKED_BY_HAND) for name in tally.masked_by_hand()),
             *((name, UNCALIBRATED) for name in uncalibrated(conversion)),
+            *((each.name, _UNMEASURED) for each in layers if sums and each.sum_bits is None),
         ),
     )

@@ -4,7 +4,7 @@ anymul.version                                   1
 anymul.LAYER.range                               x's least and most value, then w's if any
 anymul.LAYER.learned                             whether x, and w, come from parameters, if one does
 anymul.LAYER.masked_by_hand                      true, where attention is written out with a mask
-anymul.LAYER.correction.MULTIPLIER_AND_FORMATS   one offset per output channel
+anymul.LAYER.correction.DATAPATH                 one offset per output channel
 """
 
 import math
