@@ -31,8 +31,9 @@ from anymul.torch._shortcuts import SHORTCUTS, WITHOUT_PRODUCTS
 from anymul.torch._tracing import never_compiled_alone
 
 
-def _release(attributes: dict[str, Any], _module: object) -> None:
-    for name in [name for name, value in attributes.items() if isinstance(value, StandIn)]:
+def _release(kind: type, attributes: dict[str, Any], _module: object) -> None:
+    """It reads no global, since those may be gone when the interpreter exits."""
+    for name in [name for name, value in attributes.items() if isinstance(value, kind)]:
         del attributes[name]
 
 
@@ -51,7 +52,7 @@ class StandIn:
         self._attributes = vars(module)
         self._kind = type(module)
         self._module = weakref.ref(module)
-        self._watcher = weakref.ref(module, partial(_release, self._attributes))
+        self._watcher = weakref.ref(module, partial(_release, StandIn, self._attributes))
         is_own = original == MethodType(getattr(type(module), self.attribute), module)
         self._original = None if is_own else original
 
