@@ -38,6 +38,7 @@ TEST(Datapath, TellsEveryOptionApartAndPrintsIt) {
                                  {.quantize_out = codes},
                                  {.x_format = "int8"},
                                  {.w_format = "int8"},
+                                 {.accumulator = "fp16"},
                                  {.out_dtype = f16}};
   ASSERT_EQ(all.size(), 1 + std::tuple_size_v<decltype(kOptionTable)>);
   std::set<std::string> texts;

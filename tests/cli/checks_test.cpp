@@ -63,7 +63,7 @@ TEST(SpotCheck, TellsAccumulatorsApart) {
   const char* const kLayer = "conv:n=2,c=40,h=6,k=6,r=3,pad=1,stride=2,groups=2";
   for (const char* word : {kLayer, "gemm:9x33x70"}) {
     const Workload layer = parse_workloads({word}, 0).front();
-    const Selection selection{.accumulator = "fp32:round=stochastic",
+    const Selection selection{.accumulator = "bf16:round=stochastic",
                               .x_format = "bf16",
                               .w_format = "e4m3:group=16",
                               .device = "cpu",
@@ -79,8 +79,8 @@ TEST(SpotCheck, TellsAccumulatorsApart) {
       const Tensor out = arrays.run(Plan(arrays.problem(describer_of(layer), options)));
       return check.compare(out, tolerance_for(problem, "", variant.device)).wrong();
     };
-    EXPECT_EQ(wrong_under("fp32:round=stochastic"), 0);
-    EXPECT_GT(wrong_under("fp32:round=stochastic,seed=1"), 0);
+    EXPECT_EQ(wrong_under("bf16:round=stochastic"), 0);
+    EXPECT_GT(wrong_under("bf16:round=stochastic,seed=1"), 0);
     EXPECT_GT(wrong_under("exact"), 0);
   }
 }

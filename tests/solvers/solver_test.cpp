@@ -104,14 +104,21 @@ TEST_P(Property, EverySolverAgrees) {
 
 /// A solver that declined every case would pass all the tests above.
 TEST_P(Property, EverySolverAcceptsSomeCase) {
-  const std::vector<Case> cases = families().front().cases();
+  std::vector<Problem> problems;
+  for (const Case& test : families().front().cases())
+    problems.push_back(problem_of(test, device()));
+  for (const auto& [dtype, accumulator] :
+       {std::pair{DType::i8, "wrap:bits=9"}, {DType::f16, "h100"}}) {
+    const TensorSpec square = TensorSpec::dense(dtype, {64, 64}, device());
+    problems.push_back(Problem::matmul({square, square}, {.accumulator = accumulator}));
+  }
   for (const std::string& solver : solver_names(device())) {
-    const bool accepts = std::ranges::any_of(cases, [&](const Case& test) {
-      const Algorithm first = algorithms(problem_of(test, device()), {solver}).front();
+    const bool accepts = std::ranges::any_of(problems, [&](const Problem& problem) {
+      const Algorithm first = algorithms(problem, {solver}).front();
       return first.name == solver && first.declined.empty();
     });
     // Only the Hopper tier asks for hardware that a GPU may lack.
-    if (solver != "hopper") {
+    if (!solver.starts_with("hopper")) {
       EXPECT_TRUE(accepts) << solver;
     }
   }
