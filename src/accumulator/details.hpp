@@ -68,11 +68,11 @@ struct Accumulator::Details {
   }
 };
 
-/// Nothing if `stem` is not a built-in's.
+/// Nothing if `stem` is not a built-in's. `text` is what follows the colon.
 std::optional<Accumulator::Details> parse_builtin_accumulator(std::string_view stem,
-                                                              std::string_view options);
+                                                              std::string_view text);
 /// `chunk=`, which is all that a saved accumulator takes.
-void apply_file_options(Accumulator::Details& details, std::string_view options);
+void apply_file_options(Accumulator::Details& details, std::string_view text);
 /// Those that differ from their defaults, after a colon.
 std::string options_of(const Accumulator::Details& details);
 std::string builtin_accumulator_names();

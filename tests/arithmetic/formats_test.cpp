@@ -117,9 +117,14 @@ class Product {
     return count;
   }
 
-  /// Of the planner's choice, without a limit.
+  /// The most that any candidate takes without a limit. The leanest may have nothing to cut.
   [[nodiscard]] std::size_t workspace_bytes(Device device) const {
-    return Plan(describe({x_.to(device), w_.to(device), bias_.to(device)}, {})).workspace_bytes();
+    std::size_t most = 0;
+    const Problem problem = describe({x_.to(device), w_.to(device), bias_.to(device)}, {});
+    for (const Choice& choice : survey(problem, {}).choices) {
+      most = std::max(most, choice.workspace.bytes);
+    }
+    return most;
   }
 
  private:

@@ -22,8 +22,8 @@ class Tile {
   using Rows = typename Unit::Rows;
 
  public:
-  __device__ __forceinline__ Tile(const SumsCall& call, const Unit& unit, Quad* shared)
-      : call_(call), unit_(unit), shared_(shared) {
+  __device__ __forceinline__ Tile(const SumsCall& call, const Unit& unit)
+      : call_(call), unit_(unit) {
     const auto across = static_cast<unsigned>(ceil_div(call.geometry.filters, kStepTile));
     const auto down = static_cast<unsigned>(ceil_div(call.geometry.pixels(), kTilePixels<Unit>));
     group_ = static_cast<int>(blockIdx.x / down / across);
@@ -44,13 +44,12 @@ class Tile {
       const int end = min(first + length, depth);
       for (int step = first; step < end; step += unit_.staged_steps()) {
         const int count = min(unit_.staged_steps(), end - step);
-        __syncthreads();  // All are done with the steps before.
+        __syncthreads();  // All are done with the steps before, and the table is in place.
         stage(step, count);
         __syncthreads();
-        unit_.advance(
-            {shared_ + threadIdx.x / kThreadsAcross, w_quads() + threadIdx.x % kThreadsAcross,
-             reinterpret_cast<const std::uint16_t*>(shared_ + Rows::kPlaneQuads), count},
-            sums);
+        unit_.advance({staged + threadIdx.x / kThreadsAcross,
+                       w_quads() + threadIdx.x % kThreadsAcross, count},
+                      sums);
       }
       add_part(sums, first / length);
     }
@@ -58,7 +57,7 @@ class Tile {
 
  private:
   [[nodiscard]] __device__ __forceinline__ Quad* w_quads() const {
-    return shared_ + kStagedSteps * Rows::kXQuads;
+    return staged + kStagedSteps * Rows::kXQuads;
   }
   [[nodiscard]] __device__ __forceinline__ const Word* x_at(int row, int pixel) const {
     return call_.x + (group_ * call_.x_panel.rows + row) * call_.x_panel.block_lines + pixel;
@@ -68,7 +67,7 @@ class Tile {
   }
 
   __device__ __forceinline__ void stage(int step, int count) const {
-    copy<Rows::kXQuads>(x_at(step, pixel_), call_.x_panel.block_lines, pixel_, count, shared_,
+    copy<Rows::kXQuads>(x_at(step, pixel_), call_.x_panel.block_lines, pixel_, count, staged,
                         [&](const Quad& quad, int plane) { return unit_.stage_x(quad, plane); });
     copy<Rows::kWQuads>(w_at(step, filter_), call_.w_panel.block_lines, filter_, count, w_quads(),
                         [&](const Quad& quad, int plane) { return unit_.stage_w(quad, plane); });
@@ -146,7 +145,7 @@ class Tile {
 
   const SumsCall& call_;
   const Unit& unit_;
-  Quad* shared_;
+
   int group_;
   int pixel_;
   int filter_;
@@ -154,17 +153,16 @@ class Tile {
 
 /// Two blocks share a multiprocessor where they fit, so that one adds while the other loads.
 template <class Unit>
-__global__ void __launch_bounds__(kThreads, Unit::kTableBytes > 0 ? 1 : 2)
+__global__ void __launch_bounds__(kThreads, Unit::kTableBytes > 1 << 16 ? 1 : 2)
     step_tiles(const __grid_constant__ SumsCall call, const __grid_constant__ Unit unit,
                int part_length) {
-  extern __shared__ Quad staged[];
   take_turn_in_stream();
   if constexpr (Unit::kTableBytes > 0) {
     for (int quad = threadIdx.x; quad < Unit::kTableBytes / 16; quad += kThreads) {
       staged[Unit::Rows::kPlaneQuads + quad] = static_cast<const Quad*>(unit.table)[quad];
     }
   }
-  Tile<Unit>(call, unit, staged).run(part_length);
+  Tile<Unit>(call, unit).run(part_length);
 }
 
 template <class Unit>
@@ -206,9 +204,8 @@ void run_step_tiles(const SumsCall& call, const ShortcutCall& shortcut, Stream s
       return run(call, SplitTableUnit{{{{}, splitter, largest, shortcut.overflow}, shortcut.table}},
                  stream);
     case Shortcut::halves:
-      return shortcut.table == nullptr
-                 ? run(call, HalvesUnit<1>{}, stream)
-                 : run(call, HalvesUnit<2>{{}, static_cast<const float2*>(shortcut.table)}, stream);
+      return shortcut.table == nullptr ? run(call, HalvesUnit<1>{}, stream)
+                                       : run(call, HalvesUnit<2>{{}, shortcut.table}, stream);
     case Shortcut::blocks:
       return run(call,
                  BlockUnit{{}, rule.block, std::ilogb(rule.least_x), std::ilogb(rule.least_w)},

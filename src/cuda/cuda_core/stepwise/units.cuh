@@ -24,6 +24,9 @@ struct alignas(16) Quad {
   Word words[kQuad];
 };
 
+/// A block's planes of staged steps, and after them its unit's table.
+extern __shared__ Quad staged[];
+
 /// A thread's view of the staged steps. Its quads of lines lie half a tile apart.
 template <int kPixels>
 struct StagedRows {
@@ -33,8 +36,12 @@ struct StagedRows {
 
   const Quad* x_quads;
   const Quad* w_quads;
-  const std::uint16_t* table;
   int count;
+
+  template <class T>
+  static __device__ __forceinline__ const T* table() {
+    return reinterpret_cast<const T*>(staged + kPlaneQuads);
+  }
 
   /// Calls `visit(x, w)` with the thread's words of each step from `first` to `end`.
   template <class T, class Visit>
@@ -126,7 +133,8 @@ struct ClampedTableUnit : WithTable<ClampedUnit> {
   __device__ __forceinline__ void advance(const Rows& rows, Sums& sums) const {
     rows.each_step<int>(0, 0, rows.count, [&](const auto& x, const auto& w) {
       each_sum<kPixels>([&](int i, int j) {
-        sums[i][j] = __vimin_s32_relu(sums[i][j] + least_product + rows.table[x[i] + w[j]], span);
+        sums[i][j] = __vimin_s32_relu(
+            sums[i][j] + least_product + Rows::table<std::uint16_t>()[x[i] + w[j]], span);
       });
     });
   }
@@ -172,7 +180,7 @@ struct SplitTableUnit : WithTable<SplitUnit<true>> {
   __device__ __forceinline__ void advance(const Rows& rows, Sums& sums) const {
     rows.each_step<int>(0, 0, rows.count, [&](const auto& x, const auto& w) {
       each_sum<kPixels>([&](int i, int j) {
-        sums[i][j] = rounded(sums[i][j] + bf16_to_float(rows.table[x[i] + w[j]]));
+        sums[i][j] = rounded(sums[i][j] + bf16_to_float(Rows::table<std::uint16_t>()[x[i] + w[j]]));
       });
     });
   }
@@ -184,7 +192,9 @@ template <int kTerms>
 struct HalvesUnit : PlainUnit<float> {
   using Sums = __half2[kPixels][kThreadFilters / 2];
 
-  const float2* factors;
+  static constexpr int kTableBytes = kTerms == 1 ? 0 : 1024 * sizeof(float2);
+
+  const void* table;
 
   [[nodiscard]] __device__ __half2 zero() const { return __float2half2_rn(0); }
   __device__ float result(const Sums& sums, int i, int j) const {
@@ -196,7 +206,7 @@ struct HalvesUnit : PlainUnit<float> {
       if constexpr (kTerms == 1) {
         word = pair(bit_cast<float>(word), 0);
       } else {
-        const float2 own = __ldg(factors + (word >> 13 & 0x3ff));
+        const float2 own = Rows::table<float2>()[word >> 13 & 0x3ff];
         const float power = power_of(word);
         word = pair(own.x * power, own.y * power);
       }
