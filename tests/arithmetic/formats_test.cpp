@@ -231,10 +231,11 @@ TEST_P(Formats, AccumulatorsHaveTheReferencesBits) {
 }
 
 TEST_P(Formats, ALimitCutsTheProductIntoPieces) {
+  // A piece has at least 256 filters or pixels.
   for (const Options& options : datapaths()) {
     for (const Product& product :
-         {Product({150, 72}, {72, 300}, {}, options),
-          Product({5, 40, 6, 6}, {150, 40, 2, 2}, Window{.padding = {1, 0, 1, 0}}, options)}) {
+         {Product({20, 72}, {72, 790}, {}, options),
+          Product({27, 40, 6, 6}, {11, 40, 2, 2}, Window{.padding = {1, 0, 1, 0}}, options)}) {
       const std::size_t limit = product.workspace_bytes(device()) * 2 / 3;
       int count = 0;
       for (const bool prepared : {false, true}) {
