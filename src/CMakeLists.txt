@@ -12,8 +12,22 @@ target_link_libraries(anymul_objects
 # Without this, a loop that compares or truncates floats does not vectorise. No result changes.
 set_source_files_properties(cpu/simd/passes.cpp cpu/simd/steps.cpp
                             PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# These take long to optimise, and gain nothing by it.
+set(mostly_json accumulator/saved.cpp multiplier/files/saved.cpp plan/tuning_file.cpp)
+set_source_files_properties(${mostly_json} PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(plan/tuned.cpp PROPERTIES
                             COMPILE_DEFINITIONS ANYMUL_VERSION="${PROJECT_VERSION}")
+
+# Parsing these again for each file is a third of a build. Developers go without: a compiler cache
+# and clang-tidy cannot use the result, and it would hide a missing include.
+if(NOT ANYMUL_TESTS)
+  set(common <algorithm> <filesystem> <map> <mutex> <numeric> <fmt/format.h>
+             ${CMAKE_CURRENT_SOURCE_DIR}/solver/backend.hpp)
+  list(TRANSFORM common REPLACE ">$" "$<ANGLE-R>")
+  target_precompile_headers(anymul_objects PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${common}>")
+  set_source_files_properties(${mostly_json} cpu/simd/passes.cpp cpu/simd/steps.cpp
+                              PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 # Users link this. It exports what ANYMUL_EXPORT marks, and nothing of the libraries within it.
 add_library(anymul SHARED)
