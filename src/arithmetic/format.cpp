@@ -171,8 +171,8 @@ void check_elements(std::string_view operation, const Multiplier& multiplier,
       expected = "only " + own.name();
     }
     if (expected.empty()) return;
-    fail("{}: {} is in {}, but multiplier {} takes {}; give it such a format", operation,
-         name, element.name(), multiplier.name(), expected);
+    fail("{}: {} is in {}, but multiplier {} takes {}; give it such a format", operation, name,
+         element.name(), multiplier.name(), expected);
   };
   check(x_name, x, multiplier.x_bits(), &PortFormats::x);
   check(w_name, w, multiplier.w_bits(), &PortFormats::w);
