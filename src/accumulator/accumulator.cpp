@@ -1,6 +1,5 @@
 #include "anymul/accumulator.hpp"
 
-#include <filesystem>
 #include <utility>
 
 #include "accumulator/details.hpp"
@@ -9,33 +8,21 @@
 #include "io/file.hpp"
 #include "io/text.hpp"
 #include "multiplier/costs.hpp"
+#include "multiplier/option_list.hpp"
 
 namespace anymul {
 namespace {
 
 using Details = Accumulator::Details;
 
-bool is_file(std::string_view path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
-/// A path may hold colons itself, so options are split off only from one that does not exist.
 Details parse(std::string_view text) {
   constexpr std::size_t kLargestFile = std::size_t{64} << 20;
   std::string_view options = text;
   const std::string_view stem = trimmed(take_until(options, ':'));
   if (auto builtin = parse_builtin_accumulator(stem, options)) return *std::move(builtin);
-  if (text.find('\0') != std::string_view::npos) fail("a path cannot hold a null character");
-  const std::size_t colon = is_file(text) ? std::string_view::npos : text.rfind(':');
-  const bool has_options =
-      colon != std::string_view::npos && text.find('/', colon) == std::string_view::npos;
-  const std::string_view path = has_options ? text.substr(0, colon) : text;
-  if (path.find_first_of("./") == std::string_view::npos && !is_file(path)) {
-    fail("no built-in or file has that name; the built-ins are {}", builtin_accumulator_names());
-  }
-  Details details = Accumulator::from_bytes(read_file(std::string(path), kLargestFile)).details();
-  apply_file_options(details, has_options ? text.substr(colon + 1) : "");
+  const PathAndOptions file = split_path(text, builtin_accumulator_names());
+  Details details = Accumulator::from_bytes(read_file(file.path, kLargestFile)).details();
+  apply_file_options(details, file.options);
   return details;
 }
 

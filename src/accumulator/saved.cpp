@@ -6,7 +6,7 @@
 #include "core/fail.hpp"
 #include "io/file.hpp"
 #include "io/text.hpp"
-#include "multiplier/costs.hpp"
+#include "multiplier/files/saved_header.hpp"
 
 namespace anymul {
 namespace {
@@ -14,7 +14,6 @@ namespace {
 using nlohmann::json;
 
 constexpr int kVersion = 1;
-constexpr std::size_t kLongestHeader = 1 << 14;
 
 Accumulator::Details read_adder(const json& header, std::string_view bytes) {
   const json& bits = header.at("bits");
@@ -26,12 +25,9 @@ Accumulator::Details read_adder(const json& header, std::string_view bytes) {
     fail("it holds {} bytes of data, not {}", bytes.size(), std::span(sums).size_bytes());
   }
   std::memcpy(sums.data(), bytes.data(), bytes.size());
-  CircuitCosts costs;
-  for (const auto& [key, cost] : kCostNames) {
-    if (header.contains(key)) costs.*cost = header.at(key).get<double>();
-  }
   return Accumulator::from_table(std::vector<std::int64_t>(sums.begin(), sums.end()),
-                                 bits.get<int>(), header.at("name").get<std::string>(), costs)
+                                 bits.get<int>(), header.at("name").get<std::string>(),
+                                 costs_in(header))
       .details();
 }
 
@@ -59,11 +55,7 @@ std::string Accumulator::to_bytes() const {
   json header = {
       {"name", own.stem}, {"options", options_of(own).erase(0, 1)}, {"fingerprint", fingerprint()}};
   if (own.adder) header["bits"] = own.bits;
-  for (const auto& [key, cost] : kCostNames) {
-    if (const auto& value = own.costs.*cost) header[key] = *value;
-  }
-  const std::string line = header.dump(-1, ' ', true, json::error_handler_t::replace);
-  if (line.size() > kLongestHeader) fail("the adder's name is too long to save");
+  const std::string line = header_line(std::move(header), costs(), "adder");
   std::string bytes = fmt::format("{}{}\n{}\n", kSavedAccumulatorMagic, kVersion, line);
   if (!own.adder) return bytes;
   const std::span data = std::as_bytes(std::span(*own.adder));
@@ -79,15 +71,7 @@ Accumulator Accumulator::from_bytes(std::string_view bytes) {
     fail("it is a saved adder of version {}, but this anymul reads version {}", excerpt(version),
          kVersion);
   }
-  const std::string_view line = take_until(bytes, '\n');
-  if (line.size() > kLongestHeader) fail("its header is over {} bytes", kLongestHeader);
-  const json header = json::parse(line, nullptr, false);
-  if (!header.is_object()) fail("its header is damaged: it is not a JSON object");
-  try {
-    return read_accumulator(header, bytes);
-  } catch (const json::exception& error) {
-    fail("its header is damaged: {}", error.what());
-  }
+  return read_with_header(bytes, read_accumulator);
 }
 
 void Accumulator::save(const std::string& path) const { write_file_atomically(path, {to_bytes()}); }

@@ -1,19 +1,12 @@
 // What multipliers and adders share of a circuit's costs.
 #pragma once
 
-#include <array>
 #include <cmath>
-#include <utility>
 
 #include "anymul/multiplier.hpp"
 #include "core/fail.hpp"
 
 namespace anymul {
-
-/// As saved files have them.
-inline constexpr std::array kCostNames = {std::pair{"power_mw", &CircuitCosts::power_mw},
-                                          std::pair{"area_um2", &CircuitCosts::area_um2},
-                                          std::pair{"delay_ns", &CircuitCosts::delay_ns}};
 
 inline void check_costs(const CircuitCosts& costs) {
   for (const auto& cost : {costs.power_mw, costs.area_um2, costs.delay_ns}) {

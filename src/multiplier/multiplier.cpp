@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <limits>
 #include <utility>
 
@@ -13,6 +12,7 @@
 #include "multiplier/files/load.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/model.hpp"
+#include "multiplier/option_list.hpp"
 #include "multiplier/tabulate.hpp"
 
 namespace anymul {
@@ -46,23 +46,10 @@ void refuse_negative_products(const Core& core) {
   }
 }
 
-bool is_file(std::string_view path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
-/// A path may hold colons itself, so options are split off only from one that does not exist.
 Multiplier parse(std::string_view text) {
   if (auto builtin = parse_builtin(text)) return *std::move(builtin);
-  if (text.find('\0') != std::string_view::npos) fail("a path cannot hold a null character");
-  const std::size_t colon = is_file(text) ? std::string_view::npos : text.rfind(':');
-  const bool has_options =
-      colon != std::string_view::npos && text.find('/', colon) == std::string_view::npos;
-  const std::string_view path = has_options ? text.substr(0, colon) : text;
-  if (path.find_first_of("./") == std::string_view::npos && !is_file(path)) {
-    fail("no built-in or file has that name; the built-ins are {}", builtin_names());
-  }
-  return load_multiplier(std::string(path), has_options ? text.substr(colon + 1) : "");
+  const auto [path, options] = split_path(text, builtin_names());
+  return load_multiplier(path, options);
 }
 
 Multiplier parse_with_context(std::string_view text) {

@@ -3,11 +3,29 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "core/fail.hpp"
 #include "io/text.hpp"
 
 namespace anymul {
+
+PathAndOptions split_path(std::string_view text, std::string_view builtins) {
+  const auto is_file = [](std::string_view path) {
+    std::error_code ignored;
+    return std::filesystem::exists(path, ignored);
+  };
+  if (text.find('\0') != std::string_view::npos) fail("a path cannot hold a null character");
+  // A path may hold colons itself, so options are split off only from one that does not exist.
+  const std::size_t colon = is_file(text) ? std::string_view::npos : text.rfind(':');
+  const bool has_options =
+      colon != std::string_view::npos && text.find('/', colon) == std::string_view::npos;
+  const std::string_view path = has_options ? text.substr(0, colon) : text;
+  if (path.find_first_of("./") == std::string_view::npos && !is_file(path)) {
+    fail("no built-in or file has that name; the built-ins are {}", builtins);
+  }
+  return {std::string(path), has_options ? text.substr(colon + 1) : ""};
+}
 
 OptionList::OptionList(std::string_view text) {
   constexpr std::size_t kMostOptions = 32;

@@ -9,6 +9,15 @@
 
 namespace anymul {
 
+struct PathAndOptions {
+  std::string path;
+  std::string_view options;
+};
+
+/// Of a string that names no built-in. Throws, and lists `builtins`, if it is not like a path
+/// either.
+PathAndOptions split_path(std::string_view text, std::string_view builtins);
+
 /// Flags and `name=value` pairs, separated by commas. It remembers which names were asked for, so
 /// that it can refuse the others.
 class OptionList {

@@ -11,7 +11,7 @@
 #include "io/file.hpp"
 #include "io/text.hpp"
 #include "multiplier/builtins.hpp"
-#include "multiplier/costs.hpp"
+#include "multiplier/files/saved_header.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/model.hpp"
 #include "multiplier/tabulate.hpp"
@@ -26,7 +26,6 @@ static_assert(std::endian::native == std::endian::little);
 /// Version 2 adds float ports. Any other multiplier is written as version 1, which every release
 /// reads.
 constexpr int kVersion = 2;
-constexpr std::size_t kLongestHeader = 1 << 14;
 
 OperandFormat read_format(const json& header) {
   const auto name = header.at("format").get<std::string>();
@@ -92,11 +91,7 @@ Multiplier read_multiplier(const json& header, std::string_view data) {
   if (header.at("fingerprint") != multiplier.fingerprint()) {
     fail("it is damaged: its contents do not match their fingerprint");
   }
-  CircuitCosts costs;
-  for (const auto& [key, cost] : kCostNames) {
-    if (header.contains(key)) costs.*cost = header.at(key).get<double>();
-  }
-  return multiplier.with_name(header.at("name").get<std::string>()).with_costs(costs);
+  return multiplier.with_name(header.at("name").get<std::string>()).with_costs(costs_in(header));
 }
 
 }  // namespace
@@ -113,12 +108,7 @@ std::string Multiplier::to_bytes() const {
   }
   const std::optional<FloatPorts> formats = ports();
   if (formats) header["ports"] = {formats->x, formats->w, formats->product};
-  for (const auto& [key, cost] : kCostNames) {
-    if (const auto& value = costs().*cost) header[key] = *value;
-  }
-  const std::string line = header.dump(-1, ' ', true, json::error_handler_t::replace);
-  if (line.size() > kLongestHeader) fail("the multiplier's name is too long to save");
-
+  const std::string line = header_line(std::move(header), costs(), "multiplier");
   std::string bytes =
       fmt::format("{}{}\n{}\n", kSavedMultiplierMagic, formats ? kVersion : 1, line);
   const std::span data = std::as_bytes(model().core_data());
@@ -132,15 +122,7 @@ Multiplier Multiplier::from_bytes(std::string_view bytes) {
     fail("it is a saved multiplier of version {}, but this anymul reads versions 1 to {}",
          excerpt(version), kVersion);
   }
-  const std::string_view line = take_until(bytes, '\n');
-  if (line.size() > kLongestHeader) fail("its header is over {} bytes", kLongestHeader);
-  const json header = json::parse(line, nullptr, false);
-  if (!header.is_object()) fail("its header is damaged: it is not a JSON object");
-  try {
-    return read_multiplier(header, bytes);
-  } catch (const json::exception& error) {
-    fail("its header is damaged: {}", error.what());
-  }
+  return read_with_header(bytes, read_multiplier);
 }
 
 void Multiplier::save(const std::string& path) const { write_file_atomically(path, {to_bytes()}); }
