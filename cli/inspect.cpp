@@ -12,6 +12,7 @@
 #include "core/fail.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/model.hpp"
+#include "operand_type.hpp"
 #include "table.hpp"
 #include "words.hpp"
 
@@ -21,20 +22,6 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kLayer = "a 3x3 layer of 128 channels on 32 images of 28x28";
-
-DType operand_type(const Multiplier& multiplier, int bits) {
-  switch (multiplier.format()) {
-    case OperandFormat::unsigned_int:
-      return bits <= kByteBits ? DType::u8 : DType::u16;
-    case OperandFormat::signed_int:
-      return bits <= kByteBits ? DType::i8 : DType::i16;
-    case OperandFormat::sign_magnitude:
-      if (bits <= kByteBits) return DType::i8;
-      return bits < kMaxIntegerBits ? DType::i16 : DType::i32;
-    default:
-      return DType::f32;
-  }
-}
 
 Problem typical_layer(const Multiplier& multiplier, Device device) {
   constexpr std::int64_t kChannels = 128;
@@ -56,8 +43,8 @@ Problem typical_layer(const Multiplier& multiplier, Device device) {
 }
 
 Json solver_report(const Multiplier& multiplier, Device device) {
-  const std::vector<Algorithm> all =
-      algorithms(typical_layer(multiplier, device), {.prepared_weights = true});
+  const Problem layer = typical_layer(multiplier, device);
+  const std::vector<Algorithm> all = algorithms(layer, {.prepared_weights = true});
   Json candidates = Json::array();
   std::vector<const Algorithm*> applying;
   for (const Algorithm& algorithm : all) {
@@ -77,6 +64,7 @@ Json solver_report(const Multiplier& multiplier, Device device) {
                         1e3 * chosen.estimated_seconds, 1e3 * applying[1]->estimated_seconds,
                         applying[1]->name);
   return {{"name", chosen.name},
+          {"estimated_products_per_second", layer.products() / chosen.estimated_seconds},
           {"why", why},
           {"device", to_string(device)},
           {"layer", kLayer},
@@ -176,6 +164,13 @@ std::string cell(const Json& value) {
   return text;
 }
 
+std::string speed_of(const Json& solver) {
+  if (solver.is_null()) return "";
+  const auto rate = solver["estimated_products_per_second"].get<double>();
+  return rate < 1e12 ? fmt::format("{:.3g} G/s", rate / 1e9)
+                     : fmt::format("{:.3g} T/s", rate / 1e12);
+}
+
 /// The fields that both layouts of text show, each with its title.
 std::vector<std::pair<std::string, std::string>> summary(const Json& report) {
   const auto percent = [&](const char* key) {
@@ -202,7 +197,8 @@ std::vector<std::pair<std::string, std::string>> summary(const Json& report) {
           {"power mW", cell(report["power_mw"])},
           {"area um2", cell(report["area_um2"])},
           {"delay ns", cell(report["delay_ns"])},
-          {"solver", report["solver"].is_null() ? "" : cell(report["solver"]["name"])}};
+          {"solver", report["solver"].is_null() ? "" : cell(report["solver"]["name"])},
+          {"est. speed", speed_of(report["solver"])}};
 }
 
 void print_one(const Json& report) {

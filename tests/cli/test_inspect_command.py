@@ -43,6 +43,16 @@ def test_every_format_gets_a_solver(anymul, name):
     assert json.loads(anymul("inspect", name, "--json").stdout)["solver"]["name"]
 
 
+def test_the_solver_comes_with_its_estimated_speed(anymul):
+    solver = json.loads(anymul("inspect", "kulkarni:frac=16", "--json").stdout)["solver"]
+    products = 32 * 28 * 28 * 128 * 128 * 3 * 3
+    rate = products / (solver["candidates"][0]["estimated_ms"] / 1000)
+    assert solver["estimated_products_per_second"] == pytest.approx(rate)
+    speed = f"{rate / 1e9:.3g} G/s" if rate < 1e12 else f"{rate / 1e12:.3g} T/s"
+    assert speed in anymul("inspect", "kulkarni:frac=16").stdout
+    assert anymul("inspect", "exact", "kulkarni:frac=16").stdout.rstrip().endswith(speed)
+
+
 def test_a_folder_gives_a_row_each_and_survives_a_bad_file(anymul):
     np.save(anymul.folder / "a.npy", TABLE)
     np.savetxt(anymul.folder / "b.csv", EXACT, "%d", ",")
