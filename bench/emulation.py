@@ -2,6 +2,9 @@
 
 python bench/emulation.py results.json --tables FOLDER --run gpu      # or cpu, or single rows
 python bench/emulation.py results.json --tables FOLDER --run accumulators   # or cpu-accumulators
+python bench/emulation.py results.json --run builtins                 # or cpu-builtins
+python bench/emulation.py results.json --tables FOLDER --run hard     # or cpu-hard
+python bench/emulation.py results.json --run builtins hard --only mitchell signmag
 python bench/emulation.py results.json --chart terms.svg              # from the file alone
 """
 
@@ -13,7 +16,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
+from builtin_rates import builtin_multipliers, builtin_table
 from results import Row, Sections, figure, load, markdown_table, store
 
 TABLES = "TABLES"  # Stands for the folder in each command.
@@ -24,7 +29,7 @@ NO_TERMS = 512  # Where the chart puts tables without terms: past any 8-bit tabl
 class Measurement:
     title: str
     arguments: str
-    target: float | None = None  # T products/s on a GPU, and on the CPU times its baseline
+    target: float | None = None  # T products/s on a GPU; on the CPU or beside a row, a ratio
     peer: float | None = None  # T products/s of another emulator, on an H100
     beside: str | None = None  # the row that this one is a variation of
     environment: dict[str, str] = field(default_factory=dict)
@@ -113,6 +118,51 @@ CPU = {
     ),
 }
 
+# Arithmetic and values that the common solvers do not suit.
+LARGE = "gemm:2048x4096x4096"
+APPROX_TRAIN = 0.91
+GPU_HARD = {
+    "hard-mitchell": Measurement(
+        "`mitchell:frac=8`", f"{LARGE} -m mitchell:frac=8", 9, APPROX_TRAIN
+    ),
+    "hard-lmul": Measurement("`lmul:frac=11,carry`", f"{LARGE} -m lmul:frac=11,carry", 9),
+    "hard-float-table": Measurement(
+        "a random float table of 8 bits", f"{LARGE} -m random-frac8", 4, APPROX_TRAIN
+    ),
+    "hard-int16": Measurement("exact int16", f"{LARGE} --dtype int16", 25),
+    "hard-trunc16": Measurement("`trunc:bits=16,cut=12`", f"{LARGE} -m trunc:bits=16,cut=12", 15),
+    "hard-trunc24": Measurement(
+        "`trunc:frac=24,cut=12` on the 3x3 layers", "resnet -m trunc:frac=24,cut=12", 2
+    ),
+    "hard-softmax-baseline": Measurement("`trunc:frac=8,cut=4`", f"{LARGE} {TRUNC}"),
+    "hard-softmax": Measurement(
+        "… on x = softmax(20 * normal)",
+        f"{LARGE} {TRUNC} --floats softmax",
+        0.67,
+        beside="hard-softmax-baseline",
+    ),
+    "hard-mma": Measurement(
+        "the tables on the 3x3 layers, without the Hopper tier",
+        "resnet -m TABLES --exclude hopper",
+        38,
+    ),
+}
+
+
+def share_of_fp32(multiplier: str, target: float) -> Measurement:
+    arguments = f"r28 -m {multiplier} --threads 1"
+    return Measurement(f"… `{multiplier}`", arguments, target, beside="cpu-hard-fp32")
+
+
+CPU_HARD = {
+    "cpu-hard-fp32": Measurement("`r28`, exact fp32", "r28 --threads 1"),
+    "cpu-hard-mitchell": share_of_fp32("mitchell:frac=8", 0.25),
+    "cpu-hard-lmul": share_of_fp32("lmul:frac=8,carry", 0.25),
+    "cpu-hard-trunc16": share_of_fp32("trunc:bits=16,cut=12", 0.1),
+    "cpu-hard-mitchell16": share_of_fp32("mitchell:bits=16", 0.04),
+}
+BUILTINS = {"builtins": f"{LARGE} -d cuda", "cpu-builtins": "r28 --batch 1 --threads 1 -d cpu"}
+
 
 @dataclass(frozen=True)
 class Datapath:
@@ -186,36 +236,80 @@ CPU_SUMS = {
     if path.target
     for row, measurement in against_the_reference(name, path).items()
 }
-GROUPS = {"gpu": GPU, "cpu": CPU, "accumulators": GPU_SUMS, "cpu-accumulators": CPU_SUMS}
-ON_GPU = GPU | GPU_SUMS
-ALL = ON_GPU | CPU | CPU_SUMS
+GROUPS = {
+    "gpu": GPU,
+    "cpu": CPU,
+    "hard": GPU_HARD,
+    "cpu-hard": CPU_HARD,
+    "accumulators": GPU_SUMS,
+    "cpu-accumulators": CPU_SUMS,
+}
+ON_GPU = GPU | GPU_HARD | GPU_SUMS
+ALL = ON_GPU | CPU | CPU_HARD | CPU_SUMS
 KEPT = ("workload", "multiplier", "terms", "algorithm", "workspace_bytes", "products_per_second")
-KEPT_IF_KNOWN = ("product_limit", "gather_rate")
+KEPT_OF_BUILTINS = (*KEPT, "dtype", "seconds", "estimated_seconds")
+CEILINGS = ("product_limit", "gather_rate")
 
 
-def measure(name: str, options: argparse.Namespace) -> None:
-    measurement = ALL[name]
-    words = [*measurement.arguments.split(), "-d", "cuda" if name in ON_GPU else "cpu"]
-    if name in CPU:
-        words += ["--batch", str(options.cpu_batch)]
-    if TABLES in measurement.arguments and options.tables is None:
-        raise SystemExit(f"{name} needs --tables")
-    arguments = [word.replace(TABLES, str(options.tables)) for word in words]
+def run_bench(
+    name: str, words: list[str], options: argparse.Namespace, environment: dict[str, str]
+) -> dict[str, Any]:
+    timing = ["--trials", str(options.trials), "--seconds", str(options.seconds)]
     done = subprocess.run(
-        [options.command, "bench", *arguments, "--trials", str(options.trials), "--json"],
-        env=os.environ | measurement.environment,
+        [options.command, "bench", *words, *timing, "--json"],
+        env=os.environ | environment,
         capture_output=True,
         text=True,
     )
     if done.returncode != 0:
         raise SystemExit(f"{name} failed:\n{done.stderr}")
-    report = json.loads(done.stdout)
+    report: dict[str, Any] = json.loads(done.stdout)
     if skipped := [row["skipped"] for row in report["results"] if row["skipped"]]:
         raise SystemExit(f"{name} is incomplete: {skipped[0]}")
-    rows = [{key: row[key] for key in KEPT + KEPT_IF_KNOWN} for row in report["results"]]
+    return report
+
+
+def measure(name: str, options: argparse.Namespace) -> None:
+    measurement = ALL[name]
+    words = [*measurement.arguments.split(), "-d", "cuda" if name in ON_GPU else "cpu"]
+    if name in CPU | CPU_HARD:
+        words += ["--batch", str(options.cpu_batch)]
+    if name in GPU_HARD | CPU_HARD:
+        words += ["--no-ceilings"]
+    if TABLES in measurement.arguments and options.tables is None:
+        raise SystemExit(f"{name} needs --tables")
+    arguments = [word.replace(TABLES, str(options.tables)) for word in words]
+    report = run_bench(name, arguments, options, measurement.environment)
+    rows = [{key: row.get(key) for key in KEPT + CEILINGS} for row in report["results"]]
     settings = [f"{key}={value}" for key, value in measurement.environment.items()]
     command = " ".join([*settings, "anymul bench", *words])
     store(options.file, name, {"device": report["device"], "command": command, "rows": rows})
+
+
+def measure_builtins(name: str, multipliers: list[str], options: argparse.Namespace) -> None:
+    words = [*BUILTINS[name].split(), "--no-ceilings"]
+    report = run_bench(name, [*words, "-m", *multipliers], options, {})
+    rows = [{key: row[key] for key in KEPT_OF_BUILTINS} for row in report["results"]]
+    command = " ".join(["anymul bench", *words, "-m MULTIPLIER"])
+    store(options.file, name, {"device": report["device"], "command": command, "rows": rows})
+
+
+def measure_chosen(options: argparse.Namespace) -> None:
+    def is_chosen(text: str) -> bool:
+        return not options.only or any(part in text for part in options.only)
+
+    names = [name for word in options.run for name in GROUPS.get(word, [word])]
+    rows = {name for name in names if name in ALL and is_chosen(f"{name} {ALL[name].arguments}")}
+    if options.only:  # A ratio needs both of its rows from one run.
+        rows |= {beside for name in rows if (beside := ALL[name].beside)}
+    multipliers = [text for text in builtin_multipliers() if is_chosen(text)]
+    tables = [name for name in BUILTINS if name in names and multipliers]
+    if options.only and not rows and not tables:
+        raise SystemExit("--only matches nothing that --run names")
+    for name in filter(rows.__contains__, ALL):
+        measure(name, options)
+    for name in tables:
+        measure_builtins(name, multipliers, options)
 
 
 def mean_of(rows: list[Row], key: str) -> float | None:
@@ -235,19 +329,25 @@ def rate_of(rows: list[Row]) -> float:
     return geometric_mean([row["products_per_second"] for row in rows])
 
 
+def unit_of(name: str) -> tuple[float, str]:
+    return (1e9, "G") if name.startswith("cpu-") else (1e12, "T")
+
+
 def cells(sections: Sections, name: str) -> dict[str, str]:
     measurement, rows = ALL[name], sections[name]["rows"]
-    unit, symbol = (1e12, "T") if name in ON_GPU else (1e9, "G")
+    unit, symbol = unit_of(name)
     rate = rate_of(rows)
     rates = [rate_of(group) for group in by_multiplier(rows).values()]
     speed = figure(rate / unit)
     if measurement.beside is not None and measurement.beside in sections:
-        speed += f" ({rate / rate_of(sections[measurement.beside]['rows']):.2f}x)"
+        speed += f" ({rate / rate_of(sections[measurement.beside]['rows']):#.3g}x)"
 
     line = {"work": measurement.title, f"{symbol} products/s": speed}
     if name in GPU or name in CPU:
         line["slowest"] = figure(min(rates) / unit) if len(rates) > 1 else ""
-    if name in GPU_SUMS:
+    if name in GPU_HARD | CPU_HARD:
+        line["solver"] = " / ".join(sorted({row["algorithm"] for row in rows}))
+    if name in GPU_SUMS | GPU_HARD:
         line["best peer, in another run"] = f"{measurement.peer or ''}"
     elif name in GPU:
         limit = mean_of(rows, "product_limit")
@@ -309,19 +409,24 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("file", type=Path, help="the JSON file of results")
-    parser.add_argument("--run", nargs="+", default=[], choices=[*GROUPS, *ALL])
+    parser.add_argument("--run", nargs="+", default=[], choices=[*GROUPS, *BUILTINS, *ALL])
+    parser.add_argument(
+        "--only", nargs="+", metavar="TEXT", help="runs the rows whose name or command holds one"
+    )
     parser.add_argument("--tables", type=Path, help="a folder of 8-bit tables")
     parser.add_argument("--command", default="anymul", help="the path of the anymul command")
     parser.add_argument("--trials", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1, help="for one result's trials, at most")
     parser.add_argument("--cpu-batch", type=int, default=32)
     parser.add_argument("--chart", type=Path, help="an .svg or .png file to draw")
     options = parser.parse_args()
 
-    for word in options.run:
-        for name in GROUPS.get(word, [word]):
-            measure(name, options)
+    measure_chosen(options)
     sections = load(options.file)
     print("".join(table(sections, group) for group in GROUPS.values()), end="")
+    for name in BUILTINS:
+        if name in sections:
+            print(builtin_table(sections[name], *unit_of(name)), end="")
     if options.chart:
         draw_chart(sections, options.chart)
 

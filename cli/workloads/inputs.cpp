@@ -17,6 +17,8 @@ constexpr double kInputTransform[kWinogradSide][kWinogradSide] = {
     {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};
 
 measure::Distribution distribution_of(const Variant& variant, measure::Role role) {
+  if (variant.softmax_x && role == measure::Role::x && is_float(variant.dtype))
+    return measure::kSharpSoftmax;
   return measure::distribution_for(variant.options.multiplier, variant.dtype, role, variant.codes);
 }
 

@@ -9,16 +9,17 @@
 #include "anymul/error.hpp"
 #include "api/quantize.hpp"
 #include "cpu/threads.hpp"
+#include "operand_type.hpp"
 #include "words.hpp"
 
 namespace anymul::cli {
 namespace {
 
-Multiplier random_table(int bits) {
+Multiplier random_table(int bits, OperandFormat format = OperandFormat::unsigned_int) {
   std::mt19937 engine(1);
   std::vector<std::int64_t> table(1 << 2 * bits);
   for (std::int64_t& product : table) product = static_cast<std::int64_t>(engine() % table.size());
-  return Multiplier::from_table(table, bits, bits);
+  return Multiplier::from_table(table, bits, bits, format);
 }
 
 /// Its products are any finite e4m3.
@@ -33,6 +34,8 @@ std::vector<Multiplier> load_multipliers(const std::vector<std::string>& words) 
   for (const std::string& word : words) {
     if (word == "random" || word == "random12") {
       loaded.push_back(random_table(word == "random" ? 8 : 12).with_name(word));
+    } else if (word == "random-frac8") {
+      loaded.push_back(random_table(8, OperandFormat::floating).with_name(word));
     } else if (word == "random-e4m3") {
       loaded.push_back(random_float_table().with_name(word));
     } else if (std::filesystem::is_directory(word)) {
@@ -46,19 +49,6 @@ std::vector<Multiplier> load_multipliers(const std::vector<std::string>& words) 
     static_cast<void>(loaded[index].terms());
   });
   return loaded;
-}
-
-DType natural_dtype(const Multiplier& multiplier) {
-  const int bits = std::max(multiplier.x_bits(), multiplier.w_bits());
-  switch (multiplier.format()) {
-    case OperandFormat::unsigned_int:
-      return bits <= 8 ? DType::u8 : DType::u16;
-    case OperandFormat::signed_int:
-    case OperandFormat::sign_magnitude:
-      return bits <= 8 ? DType::i8 : DType::i16;
-    default:
-      return DType::f32;
-  }
 }
 
 TensorSpec matrix(DType dtype, const Shape& shape, Device device, bool transposed) {
@@ -130,7 +120,7 @@ std::vector<Option> Selection::options() {
       {"workloads", &workload_words, kWorkloadHelp},
       {"-m,--multiplier", &multipliers,
        "Multiplier strings, files, folders of files, or a full-rank table: random, random12 of "
-       "12 bits, or random-e4m3 with float ports"},
+       "12 bits, random-frac8 on significands, or random-e4m3 with float ports"},
       {"--accumulator", &accumulator, kAccumulatorHelp},
       {"--dtype", &dtypes, "Types of the operands, such as float16; auto suits the multiplier"},
       {"--x-format", &x_format, "Quantises x inside the timing, as int8 or mxfp4 do"},
@@ -143,6 +133,7 @@ std::vector<Option> Selection::options() {
       {"--bias", &bias, "Add a bias: of the operands' type, or int32 for integers"},
       {"--batch", &batch, "Replaces the batch of each layer"},
       {"--codes", &codes, "Distribution of integer operands: relu or uniform"},
+      {"--floats", &floats, "Distribution of a float x: normal, or softmax as in sharp attention"},
       {"--weights", &weights,
        "prepared, raw, or auto: prepared unless products and sums are exact and w has no format"},
       {"--offset", &offset, "Puts the tensors this many bytes past an aligned address"},
@@ -166,6 +157,7 @@ std::vector<Variant> Selection::variants() const {
   variant.transpose_w = (transposed & 2) != 0;
   variant.offset_bytes = static_cast<int>(in_range(offset, 0, 255, "--offset"));
   variant.codes = static_cast<measure::Codes>(choose(codes, {"relu", "uniform"}, "--codes"));
+  variant.softmax_x = choose(floats, {"normal", "softmax"}, "--floats") == 1;
   if (in_range(workspace_mb, -1, 1 << 30, "--workspace-mb") >= 0) {
     variant.plan.workspace_limit = workspace_mb << 20;
   }
@@ -177,7 +169,8 @@ std::vector<Variant> Selection::variants() const {
     const bool is_plain = multiplier.format() == OperandFormat::native && w_format.empty() &&
                           !variant.has_accumulator();
     variant.plan.prepared_weights = weights == "auto" ? !is_plain : weights == "prepared";
-    const DType natural = variant.has_formats() ? DType::f32 : natural_dtype(multiplier);
+    const int bits = std::max(multiplier.x_bits(), multiplier.w_bits());
+    const DType natural = variant.has_formats() ? DType::f32 : operand_type(multiplier, bits);
     for (const std::string& dtype : dtypes) {
       variant.dtype = dtype == "auto" ? natural : parse_dtype(dtype);
       if (variant.has_formats() && !is_float(variant.dtype)) {

@@ -21,6 +21,7 @@ struct Variant {
   bool bias = false;
   bool transpose_x = false;
   bool transpose_w = false;
+  bool softmax_x = false;
   int offset_bytes = 0;
   measure::Codes codes = measure::Codes::relu_like;
   Device device;
@@ -58,6 +59,7 @@ struct Selection {
   std::string activation = "none";
   std::string transpose = "none";
   std::string codes = "relu";
+  std::string floats = "normal";
   std::string weights = "auto";
   std::string device = "auto";
   std::int64_t batch = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <span>
+#include <vector>
 
 #include "core/element.hpp"
 
@@ -18,6 +20,16 @@ std::int64_t spanned_elements(const TensorSpec& spec) {
     last += (spec.shape[axis] - 1) * spec.strides[axis];
   }
   return last + 1;
+}
+
+void take_softmax(std::span<double> values) {
+  const double largest = std::ranges::max(values);
+  double sum = 0;
+  for (double& value : values) {
+    value = std::exp(value - largest);
+    sum += value;
+  }
+  for (double& value : values) value /= sum;
 }
 
 }  // namespace
@@ -43,18 +55,26 @@ Distribution distribution_for(const Multiplier& multiplier, DType dtype, Role ro
 }
 
 Tensor random_pattern(DType dtype, const Distribution& distribution, std::uint32_t seed) {
-  const auto [low, high, mean, deviation] = distribution;
+  const auto [low, high, mean, deviation, softmax_length] = distribution;
   const bool whole = !is_float(dtype);
   std::mt19937_64 engine(seed);
   std::normal_distribution<double> normal;
   std::uniform_real_distribution<double> uniform(low, whole ? high + 1 : high);
 
-  Tensor pattern(TensorSpec::dense(dtype, {kPatternLength}));
-  for (std::int64_t i = 0; i < kPatternLength; ++i) {
-    double value = deviation == 0 ? uniform(engine) : mean + deviation * normal(engine);
+  std::vector<double> values(kPatternLength);
+  for (double& value : values) {
+    value = deviation == 0 ? uniform(engine) : mean + deviation * normal(engine);
     if (whole) value = deviation == 0 ? std::floor(value) : std::round(value);
-    store_as(pattern.data, dtype, i, std::clamp(value, low, high));
+    if (softmax_length == 0) value = std::clamp(value, low, high);
   }
+  for (std::span rest(values); softmax_length != 0 && !rest.empty();) {
+    const std::size_t length = std::min<std::size_t>(softmax_length, rest.size());
+    take_softmax(rest.first(length));
+    rest = rest.subspan(length);
+  }
+
+  Tensor pattern(TensorSpec::dense(dtype, {kPatternLength}));
+  for (std::int64_t i = 0; i < kPatternLength; ++i) store_as(pattern.data, dtype, i, values[i]);
   return pattern;
 }
 

@@ -15,6 +15,8 @@ struct Distribution {
   double high = 4;
   double mean = 0;
   double deviation = 1;
+  /// Instead of being clipped, each run of this many values is replaced by its softmax.
+  int softmax_length = 0;
 
   friend bool operator==(const Distribution&, const Distribution&) = default;
 };
@@ -28,6 +30,9 @@ enum class Codes : std::uint8_t { relu_like, uniform };
 /// for x, and N(middle of the range, 30^2) for w.
 Distribution distribution_for(const Multiplier& multiplier, DType dtype, Role role,
                               Codes codes = Codes::relu_like);
+
+/// The probabilities of a sharp attention head, softmax(20 * normal). Most are below 2^-90.
+inline constexpr Distribution kSharpSoftmax{.deviation = 20, .softmax_length = 4096};
 
 /// A row on the CPU. Its length is prime, so that it lines up with no stride.
 Tensor random_pattern(DType dtype, const Distribution& distribution, std::uint32_t seed);

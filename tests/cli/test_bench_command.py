@@ -45,6 +45,20 @@ def test_multipliers_bring_their_types_and_a_mean(anymul):
     assert mean["seconds"] == pytest.approx(math.prod(seconds) ** (1 / 3))
 
 
+def test_sign_magnitude_codes_have_room_for_the_sign(anymul):
+    multipliers = [f"mitchell:bits={bits},signmag" for bits in (7, 8, 15, 16)]
+    results = bench(anymul, LAYER, "-m", *multipliers)["results"]
+    assert [result["dtype"] for result in results] == ["int8", "int16", "int16", "int32"]
+    assert all(result["correct"] for result in results)
+
+
+@pytest.mark.parametrize("floats", ["normal", "softmax"])
+def test_float_tables_and_tiny_values_are_checked(anymul, floats):
+    flags = ["-m", "random-frac8", "trunc:frac=8,cut=4", "--floats", floats]
+    results = bench(anymul, "gemm:5x6x700", *flags)["results"]
+    assert [(result["dtype"], result["correct"]) for result in results] == [("float32", True)] * 2
+
+
 @pytest.mark.parametrize("weights", ["prepared", "raw"])
 @pytest.mark.parametrize(
     ("x_format", "w_format", "multiplier"),
