@@ -63,7 +63,9 @@ Datapath Datapath::of(const OperandSet<T>& operands, const Options& options,
   const auto& [x, w, bias, scale, residual, w_zero_point, x_scales, w_scales, start] = operands;
   const Multiplier& multiplier = options.multiplier;
   const auto operand = [&](const T& tensor, const std::optional<Quantization>& to, int bits) {
-    return OperandType{dtype_of(tensor), to.has_value(), to ? Codes::of(*to) : Codes{},
+    // Integers are the quantiser's codes already, and take only its zero point.
+    const DType dtype = dtype_of(tensor);
+    return OperandType{dtype, to && is_float(dtype), to ? Codes::of(*to) : Codes{},
                        multiplier.format(), bits};
   };
   Datapath datapath{.x = operand(x, options.quantize_x, multiplier.x_bits()),
@@ -78,7 +80,7 @@ Datapath Datapath::of(const OperandSet<T>& operands, const Options& options,
                     .start = dtype_of(start)};
   OperandType& padded = datapath.x;
   if (datapath.is_integer()) {
-    padded.padding = padded.quantized ? padded.zero_point() : padded.masked(pad_value);
+    padded.padding = options.quantize_x ? padded.codes.zero_point : padded.masked(pad_value);
   }
   return datapath;
 }
@@ -105,7 +107,7 @@ Features Datapath::features() const {
   used.add(Feature::coded_floats, x.element.exists() && !has_ports);
   used.add(Feature::accumulator, !options.accumulator.details().is_exact() || start.has_value());
   used.add(Feature::zero_points,
-           x.zero_point() != 0 || w.zero_point() != 0 || w_zero_point.has_value());
+           x.codes.zero_point != 0 || w.codes.zero_point != 0 || w_zero_point.has_value());
   used.add(Feature::alpha, has_alpha);
   used.add(Feature::scale, scale.has_value());
   used.add(Feature::bias, bias.has_value());
@@ -133,7 +135,8 @@ Datapath Datapath::for_weights() const {
 std::size_t Datapath::hash() const {
   // `==` sees every member, so the hash need only take those that vary most.
   std::size_t value = std::hash<std::string>{}(options.multiplier.fingerprint());
-  for (const int part : {x.zero_point(), w.zero_point(), static_cast<int>(options.activation)}) {
+  for (const int part :
+       {x.codes.zero_point, w.codes.zero_point, static_cast<int>(options.activation)}) {
     value = value * 1'000'003 + static_cast<std::size_t>(part);
   }
   return value;

@@ -139,8 +139,8 @@ void complete_task(Problem::Details& problem, std::int64_t group_step) {
   epilogue.out_dtype = problem.output.dtype;
   epilogue.steps = datapath.features() - kSumFeatures;
   epilogue.activation = datapath.options.activation;
-  epilogue.common_x_zero_point = datapath.x.zero_point();
-  epilogue.common_w_zero_point = datapath.w.zero_point();
+  epilogue.common_x_zero_point = datapath.x.codes.zero_point;
+  epilogue.common_w_zero_point = datapath.w.codes.zero_point;
   describe_input(epilogue.scale, operands.scale, group_step);
   describe_input(epilogue.bias, operands.bias, group_step);
   describe_input(epilogue.w_zero_point, operands.w_zero_point, group_step);

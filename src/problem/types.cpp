@@ -48,6 +48,8 @@ Range codes_of(OperandFormat format, int bits) {
 
 bool is_byte(const Range& range) { return kSignedByte.holds(range) || kUnsignedByte.holds(range); }
 
+DType byte_type(const Codes& codes) { return codes.min < 0 ? DType::i8 : DType::u8; }
+
 class TypeChooser {
  public:
   TypeChooser(Problem::Details& problem, std::int64_t depth, const std::optional<TensorSpec>& out)
@@ -69,8 +71,8 @@ class TypeChooser {
   }
 
   DType choose() {
-    check_operand("x", x_);
-    check_operand("w", w_);
+    if (options_.quantize_x) check_quantized("x", x_);
+    if (options_.quantize_w) check_quantized("w", w_);
     const bool exact = task_.is_exact();
     if (!exact &&
         (options_.precision == Precision::tf32 || options_.precision == Precision::fast)) {
@@ -97,12 +99,15 @@ class TypeChooser {
     }
   }
 
-  void check_operand(std::string_view name, const OperandType& operand) const {
-    if (!operand.quantized) return;
-    check_codes(name, operand.codes);
-    if (!is_float(operand.dtype)) {
-      fail<InvalidType>("{0}: quantize_{1} needs a float {1}; got {2}", operation_, name,
-                        to_string(operand.dtype));
+  void check_quantized(std::string_view name, const OperandType& operand) const {
+    const Codes& to = operand.codes;
+    check_codes(name, to);
+    if (is_float(operand.dtype)) return;
+    if (!is_byte({to.min, to.max}) || operand.dtype != byte_type(to)) {
+      fail<InvalidType>(
+          "{0}: quantize_{1} needs a float {1}, or its 8-bit codes as quantize_out writes them; "
+          "got {2} for codes {3} to {4}",
+          operation_, name, to_string(operand.dtype), to.min, to.max);
     }
   }
 
@@ -155,7 +160,8 @@ class TypeChooser {
   }
 
   /// The codes that reach the core, after masking.
-  [[nodiscard]] Range masked_range(std::string_view name, const OperandType& operand) const {
+  [[nodiscard]] Range masked_range(std::string_view name, const OperandType& operand,
+                                   const std::optional<Quantization>& to) const {
     const OperandFormat format = multiplier_.format();
     const Range codes = codes_of(format, operand.bits);
     if (is_float(operand.dtype) && !operand.quantized) {
@@ -163,12 +169,12 @@ class TypeChooser {
                           ? "floats of one type, or integers"
                           : "integer codes, or floats with quantize_x and quantize_w");
     }
+    if (to && !codes.holds({to->min, to->max})) {
+      fail("{}: quantize_{} gives codes {} to {}; multiplier {} takes {} to {}", operation_, name,
+           to->min, to->max, multiplier_.name(), codes.min, codes.max);
+    }
     const Range given = range_of(operand);
     if (codes.holds(given)) return given;
-    if (operand.quantized) {
-      fail("{}: quantize_{} gives codes {} to {}; multiplier {} takes {} to {}", operation_, name,
-           given.min, given.max, multiplier_.name(), codes.min, codes.max);
-    }
     if (format == OperandFormat::native) refuse_operands("integers of up to 16 bits");
     // Masking a type of the other signedness would read its codes as different numbers.
     if (codes.min < 0 ? given.min == 0 : !given.holds(codes) && given.min < 0) {
@@ -180,10 +186,10 @@ class TypeChooser {
   }
 
   void check_padding(const Range& x) const {
-    if (x_.quantized) {
-      if (pad_value_ != 0 && pad_value_ != x_.zero_point()) {
+    if (options_.quantize_x) {
+      if (pad_value_ != 0 && pad_value_ != x_.codes.zero_point) {
         fail("{}: pad_value is {}, but quantize_x pads with its zero point, {}", operation_,
-             pad_value_, x_.zero_point());
+             pad_value_, x_.codes.zero_point);
       }
     } else if (!range_of(x_).holds(pad_value_) && !x.holds(pad_value_)) {
       fail("{}: pad_value is {}; expected a code that x's type, {}, holds", operation_, pad_value_,
@@ -193,8 +199,8 @@ class TypeChooser {
 
   /// A bound on what taking out the zero points adds to one product.
   [[nodiscard]] double largest_correction(const Range& x, const Range& w) const {
-    const double x_zero = std::abs(x_.zero_point());
-    const double w_zero = operands_.w_zero_point ? w.largest() : std::abs(w_.zero_point());
+    const double x_zero = std::abs(x_.codes.zero_point);
+    const double w_zero = operands_.w_zero_point ? w.largest() : std::abs(w_.codes.zero_point);
     return x_zero * w.largest() + w_zero * (x.largest() + x_zero);
   }
 
@@ -225,14 +231,14 @@ class TypeChooser {
 
   DType choose_for_integers(bool exact) {
     using enum DType;
-    const Range x = masked_range("x", x_);
-    const Range w = masked_range("w", w_);
+    const Range x = masked_range("x", x_, options_.quantize_x);
+    const Range w = masked_range("w", w_, options_.quantize_w);
     check_padding(x);
     if (operands_.w_zero_point && operands_.w_zero_point->dtype != i32) {
       fail<InvalidType>("{}: w_zero_point is {}; expected int32", operation_,
                         to_string(operands_.w_zero_point->dtype));
     }
-    if (operands_.w_zero_point && w_.zero_point() != 0) {
+    if (operands_.w_zero_point && w_.codes.zero_point != 0) {
       fail("{}: both w_zero_point and quantize_w give w a zero point; expected one", operation_);
     }
 
@@ -275,7 +281,7 @@ class TypeChooser {
            to.min, to.max);
     }
     if (task_.datapath.has_beta) fail("{}: beta must be 0 with quantize_out", operation_);
-    const DType type = to.min < 0 ? DType::i8 : DType::u8;
+    const DType type = byte_type(to);
     if (asked_ && asked_ != type) {
       fail<InvalidType>("{}: the output is {}, but quantize_out gives {}", operation_,
                         to_string(*asked_), to_string(type));

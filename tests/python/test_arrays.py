@@ -107,6 +107,40 @@ def test_quantisation_and_zero_points():
     assert_array_equal(requantised, np.clip(np.rint(expected / 4), -128, 127))
 
 
+@pytest.mark.parametrize(
+    ("multiplier", "limits"),
+    [
+        ("trunc:bits=8,cut=6", (0, 255)),
+        ("mitchell:bits=6", (0, 63)),
+        ("trunc:bits=8,cut=9,signed", (-127, 127)),
+        ("mitchell:bits=7,signmag", (-127, 127)),
+        ("exact", (-128, 127)),
+    ],
+)
+def test_a_quantiser_takes_its_own_codes(multiplier, limits):
+    to = anymul.Quantization(0.25, 9, *limits)
+    x, w = small(2, 3, 6, 5).astype(np.float32), small(4, 3, 3, 3).astype(np.float32)
+    x_codes, w_codes = (
+        np.clip(4 * values + 9, *limits).astype(np.int8 if to.min else np.uint8)
+        for values in (x, w)
+    )
+    options = {"multiplier": multiplier, "padding": 1, "quantize_x": to, "quantize_w": to}
+    expected = anymul.conv2d(x, w, **options, algorithm="reference")
+    for operands in [(x_codes, w), (x, w_codes), (x_codes, w_codes)]:
+        for algorithm in anymul.algorithms(anymul.conv2d, *operands, **options):
+            if not algorithm.declined:
+                result = anymul.conv2d(*operands, **options, algorithm=algorithm.name)
+                assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+def test_a_quantiser_refuses_other_integers(dtype):
+    with pytest.raises(TypeError, match="or its 8-bit codes"):
+        anymul.matmul(
+            np.ones((2, 3), dtype), codes(3, 2), quantize_x=anymul.Quantization(1, 0, 0, 255)
+        )
+
+
 @pytest.mark.parametrize("out_dtype", ["int64", np.int64, np.dtype("int64"), int])
 def test_out_dtype_forms(out_dtype):
     x, w = np.full((1, 2), 255, np.uint8), np.full((2, 1), 127, np.int8)
