@@ -57,6 +57,8 @@ class Interceptor(TorchFunctionMode):
             result = func(*args, **kwargs)
             _count_elementwise(self.frame, interest, result)
             return result
+        if func is Tensor.unflatten:  # Under a mode, Dynamo cannot trace this method's code.
+            return torch.unflatten(*args, **kwargs)
         frame, operation = self.frame, name_of(func)
         restated = _experts.grouped if operation in _GROUPED else CONVERTED.get(func)
         if restated and frame.exact_because is None and _is_convertible(operation, args, kwargs):
