@@ -1,6 +1,7 @@
 """Times whole converted networks beside plain PyTorch, in one run.
 
     python bench/models.py --multiplier mul8u_GS2.bin trunc:frac=8,cut=4 --train resnet50
+    python bench/models.py --multiplier mul8u_GS2.bin --model resnet50 --fold --compile
     python bench/models.py --multiplier mul8u_GS2.bin --small
 
 Weights and images are random. Each figure is the median of whole steps in eager mode, with every
@@ -14,6 +15,7 @@ layer included. The peers are:
 A peer gets the better of NCHW and NHWC, except that fp16 and tuned take NHWC, as their users do.
 Ratios are against the first peer. The converted network is in fp32, and what PyTorch computes for
 it, such as its backward pass, has that peer's TF32 and autotuning.
+--compile adds a row for it under torch.compile. The peers stay eager, and keep their batch norms.
 
 --small times networks that wait for the host instead: ResNet-50 at batch 1, and inference and a
 training step of CIFAR's ResNet-20 at batch 128. The peer is the default one. Each multiplier runs
@@ -28,7 +30,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, product, starmap
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import timm
 import torch
@@ -141,20 +143,28 @@ def compare(name: str, arguments: argparse.Namespace, *, train: bool) -> None:
     with device:
         original = timm.create_model(name)
         images = torch.randn(arguments.batch, *original.pretrained_cfg["input_size"])
-    converted = anymul.torch.convert(original, "exact", calibration=images[:8])
+    converted = anymul.torch.convert(
+        original, "exact", calibration=images[:8], fold_batch_norm=arguments.fold
+    )
     layers = anymul.torch.report(converted, images[:1]).layers
     products = len(images) * sum(layer.products for layer in layers)
     original, converted, images = original.cpu(), converted.cpu(), images.cpu()
 
-    def run(model: nn.Module, settings: Settings, layout: str) -> Result:
+    def run(model: nn.Module, settings: Settings, layout: str, mode: str = "peer") -> Result:
         gc.collect()
         settings.apply()
         model = copy.deepcopy(model).to(device)
         model.to(memory_format=LAYOUTS[layout])  # type: ignore[call-overload]
+        if mode == "compiled":
+            torch.compiler.reset()
+            model = cast(nn.Module, torch.compile(model, fullgraph=True))
         step = step_of(
             model, images.to(device, memory_format=LAYOUTS[layout]), train=train, half=settings.half
         )
-        return measure(step, device, arguments.trials)._replace(layout=layout)
+        result = measure(step, device, arguments.trials)._replace(layout=layout)
+        if arguments.profile and mode != "peer":
+            print_profile(step, device)
+        return result
 
     results: list[Result] = []
 
@@ -181,10 +191,11 @@ def compare(name: str, arguments: argparse.Namespace, *, train: bool) -> None:
         best = min(with_fresh_plans(run, original, settings, layout) for layout in settings.layouts)
         show(f"PyTorch {peer} ({settings.describe(device)})", best)
     settings = peers[arguments.peer[0]]._replace(half=False)
+    modes = ["eager", "compiled"] if arguments.compile else ["eager"]
     for multiplier in map(anymul.Multiplier, arguments.multiplier):
         anymul.torch.set_multiplier(converted, multiplier)
-        for layout in arguments.layout:
-            show(f"anymul {multiplier.name}", run(converted, settings, layout))
+        for layout, mode in product(arguments.layout, modes):
+            show(f"anymul {multiplier.name}, {mode}", run(converted, settings, layout, mode))
 
 
 class CifarBlock(nn.Module):
@@ -265,11 +276,11 @@ def main() -> None:
         "--train", nargs="*", metavar="MODEL", help="also time a training step, of these or all"
     )
     parser.add_argument("--no-autotune", action="store_true", help="no peer is autotuned")
+    parser.add_argument("--fold", action="store_true", help="folds anymul's batch norms")
+    parser.add_argument("--compile", action="store_true", help="also times anymul compiled")
     parser.add_argument("--small", action="store_true", help="networks that wait for the host")
     parser.add_argument("--format", default="uint8", help="with --small")
-    parser.add_argument(
-        "--profile", action="store_true", help="with --small: top kernels and functions"
-    )
+    parser.add_argument("--profile", action="store_true", help="anymul's top kernels and functions")
     arguments = parser.parse_args()
     trained = arguments.model if arguments.train == [] else arguments.train or []
     if unknown := set(trained) - set(arguments.model):

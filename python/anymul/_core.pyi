@@ -141,6 +141,9 @@ class Repeat:
     workspace_bytes: int
     packed_bytes: int
     algorithm: str
+    config: list[int]
+    estimated_seconds: float
+    products: float
     is_stale: bool
     def __init__(self, call: Call, keeps_packed: bool, /) -> None: ...
     def pack(self, addresses: Sequence[int], packed: int, stream: int, /) -> None: ...

@@ -7,6 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <nanobind/stl/array.h>
 #include <algorithm>
 #include <optional>
 #include <string>
@@ -20,6 +21,7 @@
 #include "calls.hpp"
 #include "holds.hpp"
 #include "options.hpp"
+#include "plan/plan.hpp"
 #include "tensors.hpp"
 
 namespace anymul::python {
@@ -100,6 +102,10 @@ void prepare_weights(PreparedWeights* self, nb::handle w, nb::handle scales,
   new (self) PreparedWeights(weights, set, to_stream(stream));
 }
 
+const Candidate& candidate_of(const Repeat& repeat) {
+  return repeat.plan().state().choice().candidate;
+}
+
 void bind_repeat(nb::module_& module) {
   using Addresses = std::vector<std::uintptr_t>;
   nb::class_<Repeat>(module, "Repeat")
@@ -112,6 +118,10 @@ void bind_repeat(nb::module_& module) {
       .def_prop_ro("workspace_bytes",
                    [](const Repeat& self) { return self.plan().workspace_bytes(); })
       .def_prop_ro("algorithm", [](const Repeat& self) { return self.plan().algorithm(); })
+      .def_prop_ro("config", [](const Repeat& self) { return candidate_of(self).config; })
+      .def_prop_ro("estimated_seconds",
+                   [](const Repeat& self) { return candidate_of(self).seconds; })
+      .def_prop_ro("products", [](const Repeat& self) { return self.plan().problem().products(); })
       .def_prop_ro("packed_bytes", &Repeat::packed_bytes)
       .def_prop_ro("is_stale", &Repeat::is_stale)
       .def(

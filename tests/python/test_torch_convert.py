@@ -4,6 +4,7 @@ import copy
 import gc
 import inspect
 import io
+import re
 import subprocess
 import sys
 import weakref
@@ -248,3 +249,28 @@ def test_a_layer_that_calibration_missed():
         converted(x)
     set_multiplier(converted, {"*": INTEGER, "1.matmul": "exact"})
     assert_close(converted(x), converted[0](x) @ converted[0](x))
+
+
+def test_a_report_has_each_layers_solver_and_speed():
+    def planned(multiplier):
+        w = anymul.prepare(model[0].weight.detach().T)
+        best = anymul.algorithms(anymul.matmul, x, w, multiplier=multiplier)[0]
+        return best.name, pytest.approx(64**3 / best.estimated_seconds)
+
+    def shown(*batch):
+        return [(each.solver, each.estimated_rate) for each in report(converted, *batch).layers]
+
+    model = nn.Sequential(nn.Linear(64, 64, bias=False), nn.Linear(64, 64, bias=False))
+    x, slow = torch.randn(64, 64), "kulkarni:frac=30"
+    converted = convert(model, {"0": slow})
+    expected = [planned(slow), (None, None)]
+    assert shown(x) == expected
+    for _ in range(2):  # The second call takes a shorter way.
+        with torch.no_grad():
+            converted(x)
+        assert shown() == expected
+    assert re.search(rf"^0 .* {expected[0][0]} +[0-9.]+ G/s", str(report(converted)), re.MULTILINE)
+
+    set_multiplier(converted, FLOAT)
+    assert shown() == [(None, None)] * 2
+    assert shown(x) == [planned(FLOAT)] * 2

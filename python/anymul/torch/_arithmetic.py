@@ -119,6 +119,11 @@ class Arithmetic(NamedTuple):
         return self.x_format is not None or self.w_format is not None
 
     @property
+    def takes_codes(self) -> bool:
+        """Whether it is an integer multiplier with ranges, whose sums are the same in any plan."""
+        return self.x_range is not None and not self.has_formats and is_integer(self.multiplier)
+
+    @property
     def is_datapath(self) -> bool:
         """Whether it has more than a multiplier, which takes attention as one operation."""
         return self.has_formats or self.accumulator is not None

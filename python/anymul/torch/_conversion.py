@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ from anymul.torch import _eager
 from anymul.torch._arithmetic import MEASURED, Arithmetic, portable_accumulator_key, portable_key
 from anymul.torch._assignment import AccumulatorAssignment, Assignment, Datapath, FormatAssignment
 from anymul.torch._frozen import Frozen
+from anymul.torch._launch import Speed, speed_of
 from anymul.torch._products import Product
-from anymul.torch._tracing import is_eager, warn
+from anymul.torch._tracing import is_eager, is_exporting, warn
 from anymul.torch._weights import Encoding, encoding_of
 
 ATTRIBUTE = "_anymul_conversion"
@@ -45,6 +47,7 @@ class Multiplication(NamedTuple):
     bias: Tensor | None
     has_weights: bool  # w is not an activation
     keep_weights: bool
+    speeds: list[Speed] | None = None  # the layer's, in a tally
 
     def exact(self) -> Tensor:
         return self.product.exact(self.x, self.w, self.bias)
@@ -62,6 +65,11 @@ class Tally:
     reasons: dict[tuple[str, str], str] = field(default_factory=dict)  # of sums that stayed exact
     # The layers that multiply by the result of a softmax, and whether some of that was zero.
     written_out: dict[str, Tensor] = field(default_factory=dict)
+    speeds: dict[str, list[Speed]] = field(default_factory=dict)  # of each layer's calls
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Speeds hold for this process's devices alone."""
+        return {name: value for name, value in vars(self).items() if name != "speeds"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(Tally()) | state)
@@ -140,18 +148,29 @@ class Conversion:
         """For a call that is only counted: the exact product, where its floats are left."""
         return self.multiply(call) if type(call.w) is Frozen else call.exact()
 
+    def note_speed(self, call: Multiplication) -> None:
+        """For an observer: notes the plan that `call` gets without one."""
+        name, label, product, x, w, bias, _, keep, speeds = call
+        if speeds is None or x.is_meta:
+            return
+        with suppress(TypeError, ValueError):  # A layer that cannot run is still counted.
+            how = self.arithmetic(name, x)
+            if how is not None and not (how.is_datapath and label in ("qk", "pv")):
+                x = x.to(computing_dtype(name, x, w))
+                speeds.append(speed_of(product.window, x, w, bias, how, keep))
+
     def uncorrected(self, call: Multiplication, bias: Tensor | None) -> Tensor:
         how = self.arithmetic(call.name, call.x)
         return call.exact() if how is None else self.compute(call, bias, how)
 
     def compute(self, call: Multiplication, bias: Tensor | None, how: Arithmetic) -> Tensor:
-        name, _, product, x, w, _, _, keep = call
+        name, _, product, x, w, _, _, keep, speeds = call
         if (dtype := computing_dtype(name, x, w)) != x.dtype:
             x = x.to(dtype)
         if type(w) is not Frozen and not (product.is_plain and is_eager(x, w)):
             return product.approximate(x, w, bias, how, self.gradient, keep)
         try:
-            return _eager.multiply(product, x, w, bias, how, self.gradient, keep)
+            return _eager.multiply(product, x, w, bias, how, self.gradient, keep, speeds)
         except ValueError as error:
             raise named(error, name) from None
 
@@ -165,7 +184,7 @@ class Conversion:
             datapath.check_ports(layer)
             choice, (x_format, w_format) = datapath.choice, datapath.format_names
             key, sums = choice.key, None if datapath.sums is None else datapath.sums.key
-            if torch.compiler.is_exporting():
+            if is_exporting():
                 key = portable_key(key)
                 sums = None if sums is None else portable_accumulator_key(sums)
             x_range, w_range = self._limits(layer, datapath, x)

@@ -166,6 +166,8 @@ def _assign(model: nn.Module, assignments: _Assignments) -> None:
     conversion.assignment, conversion.x_formats, conversion.w_formats = assignments[:3]
     conversion.accumulators = assignments[3]
     conversion.resolved = {}
+    if conversion.latest is not None:
+        conversion.latest.speeds = {}
     warn_of_calibration(conversion)
 
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from anymul.torch._conversion import Conversion, Multiplication, Observer, Position, Tally
 from anymul.torch._frozen import Frozen
+from anymul.torch._launch import Speed
 from anymul.torch._products import MatrixProduct, Product
 from anymul.torch._tracing import warn
 
@@ -88,7 +89,9 @@ class Frame:
         name = name or self.next_name(label)
         is_learning = self.training and w.requires_grad and torch.is_grad_enabled()
         keep = has_weights and not is_learning and is_parameter(w)
-        call = Multiplication(name, label, product, x, w, bias, has_weights, keep)
+        call = Multiplication(
+            name, label, product, x, w, bias, has_weights, keep, self.speeds(name)
+        )
         out = self.conversion.multiply(call) if self.observer is None else self.observer(call)
         if self.tally is not None:
             self.count(name, label, product.count(out, w))
@@ -144,6 +147,9 @@ class Frame:
         if self.tally is not None:
             before = self.tally.layers.get((name, label))
             self.tally.layers[name, label] = products if before is None else before + products
+
+    def speeds(self, name: str) -> list[Speed] | None:
+        return None if self.tally is None else self.tally.speeds.setdefault(name, [])
 
     def count_elementwise(self, operation: str, products: int) -> None:
         if self.tally is not None:

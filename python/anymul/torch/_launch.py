@@ -1,7 +1,7 @@
 """Runs one convolution or matrix product. A call that has come before goes straight to its plan."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Hashable
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from anymul.torch import _keeping
 from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._formats import fixed_scales, with_scales
 from anymul.torch._frozen import Frozen
-from anymul.torch._quantization import is_integer
+from anymul.torch._quantization import Codes, is_integer
 from anymul.torch._tracing import never_compiled_alone
 from anymul.torch._weights import FILTER_AXES, MATRIX_AXES, Encoded, Weights, encode, encoding_of
 
@@ -25,29 +25,61 @@ WORKSPACE_BYTES = 1 << 30
 _MOST_PLANS = 8192
 
 
-def _memory_format(*tensors: Tensor) -> torch.memory_format:
+class Ending(NamedTuple):
+    """What a compiled model's layer does besides, after it has added any residual."""
+
+    layout: torch.memory_format  # of a convolution's output, which x's codes may no longer tell
+    relu: bool = False
+    codes: anymul.Quantization | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"activation": "relu" if self.relu else None, "quantize_out": self.codes}
+
+
+class Speed(NamedTuple):
+    """The planner's choice for one call, and its estimate."""
+
+    solver: str
+    products: float
+    seconds: float
+
+
+def memory_format(*tensors: Tensor) -> torch.memory_format:
     """PyTorch's rule for a convolution: channels last, if either operand is."""
     if any(suggest_memory_format(tensor) == torch.channels_last for tensor in tensors):
         return torch.channels_last
     return torch.contiguous_format
 
 
-def conv2d_output(
-    x: Tensor, w: Tensor, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
-) -> Tensor:
+def output_shape(window: Window | None, x: Tensor, w: Tensor) -> tuple[int, ...]:
+    if window is None:
+        batch = torch.broadcast_shapes(x.shape[:-2], w.shape[:-2]) if w.dim() > 2 else x.shape[:-2]
+        return (*batch, x.size(-2), w.size(-1))
+    stride, padding, dilation, _ = window
     padded = (x.size(2) + padding[0] + padding[1], x.size(3) + padding[2] + padding[3])
     sizes = [
         # A window that does not fit is left for anymul.conv2d to refuse.
         torch.sym_max((size - gap * (taps - 1) - 1) // step + 1, 0)
         for size, taps, step, gap in zip(padded, w.shape[2:], stride, dilation, strict=True)
     ]
-    shape = (x.size(0), w.size(0), *sizes)
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_memory_format(x, w))
+    return (x.size(0), w.size(0), *sizes)
+
+
+def _real_dtype(x: Tensor) -> torch.dtype:
+    """Only fp32 values are ever replaced by their codes."""
+    return x.dtype if x.is_floating_point() else torch.float32
+
+
+def output_of(window: Window | None, x: Tensor, w: Tensor, ending: Ending | None = None) -> Tensor:
+    layout, _, to = ending or Ending(memory_format(x, w) if window else torch.contiguous_format)
+    dtype = _real_dtype(x) if to is None else Codes(to.min, to.max).dtype
+    shape = output_shape(window, x, w)
+    return torch.empty(shape, dtype=dtype, device=x.device, memory_format=layout)
 
 
 def matmul_output(x: Tensor, w: Tensor, *_: object) -> Tensor:
-    batch = torch.broadcast_shapes(x.shape[:-2], w.shape[:-2]) if w.dim() > 2 else x.shape[:-2]
-    return x.new_empty((*batch, x.size(-2), w.size(-1)))
+    return x.new_empty(output_shape(None, x, w))
 
 
 def _operands(
@@ -88,27 +120,49 @@ class _Plan:
         bias: Tensor | None,
         how: Arithmetic,
         weights: Weights,
+        ending: Ending | None,
+        residual: Tensor | None,
         is_kept: bool,
     ) -> None:
         self.x_layout: torch.memory_format | None = None  # if x must be copied
-        options: dict[str, Any] = {"bias": bias, "workspace_limit": WORKSPACE_BYTES}
-        if window is None:
-            out = matmul_output(x, w)
-        else:
+        out = output_of(window, x, w, ending)
+        options: dict[str, Any] = {"bias": bias, "out": out, "workspace_limit": WORKSPACE_BYTES}
+        if window is not None:
             stride, padding, dilation, groups = window
-            out, layout = conv2d_output(x, w, stride, padding, dilation), _memory_format(x, w)
+            layout = memory_format(x, w) if ending is None else ending.layout
             if not x.is_contiguous(memory_format=layout):
                 self.x_layout, x = layout, x.contiguous(memory_format=layout)
             sides = padding[:2], padding[2:]
             options |= {"stride": stride, "padding": sides, "dilation": dilation, "groups": groups}
         options |= _operands(window, x, w, weights.encoded, how)
         operation: Any = anymul.conv2d if window else anymul.matmul
-        self.repeat = _core.Repeat(describe(operation, **options, out=out).native, is_kept)
-        self.shape, self.strides = tuple(out.shape), out.stride()
+
+        def planned(**more: Any) -> _core.Repeat:
+            return _core.Repeat(describe(operation, **options, **more).native, is_kept)
+
+        self.repeat = planned() if ending is None else planned(residual=residual, **ending.options)
+        self.leaves_ending = False
+        if ending is not None and not how.takes_codes:
+            # Other settings would add floats in another order. A tuning entry can cause that.
+            plain = planned()
+            if (plain.algorithm, plain.config) != (self.repeat.algorithm, self.repeat.config):
+                self.repeat, self.leaves_ending = plain, True
+
+        self._residual_at = 2 + (bias is not None) + (options.get("scale") is not None)
+        self.shape, self.strides, self.dtype = tuple(out.shape), out.stride(), out.dtype
         self.workspace_bytes = self.repeat.workspace_bytes
         self.lifted_bytes = self.repeat.packed_bytes if is_kept else 0
+        self.speed = Speed(
+            self.repeat.algorithm, self.repeat.products, self.repeat.estimated_seconds
+        )
         if is_kept and weights.encoded.codes is None:
             _keeping.watch(w)
+
+    def with_residual(self, addresses: list[int], residual: Tensor | None) -> list[int]:
+        if residual is None or self.leaves_ending:
+            return addresses
+        at = self._residual_at
+        return [*addresses[:at], residual.data_ptr(), *addresses[at:]]
 
 
 _plans: dict[Hashable, _Plan] = {}
@@ -127,7 +181,9 @@ def _weights(
     window: Window | None, x: Tensor, w: Tensor, how: Arithmetic, keep: bool, stream: int
 ) -> tuple[Weights, bool]:
     """The encoded w, and whether it will come again."""
-    encoding, axes = encoding_of(how, x.dtype), FILTER_AXES if window else MATRIX_AXES
+    if not w.is_floating_point():  # an activation's codes
+        return Weights(w, Encoded(None)), False
+    encoding, axes = encoding_of(how, _real_dtype(x)), FILTER_AXES if window else MATRIX_AXES
     is_capturing = x.is_cuda and torch._C._cuda_isCurrentStreamCapturing()
     if type(w) is Frozen:
         return w.weights(encoding, axes), not is_capturing
@@ -139,11 +195,37 @@ def _weights(
     return Weights(w, Encoded(None) if how.w_format else encode(w, encoding, axes)), False
 
 
+def speed_of(
+    window: Window | None, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, keep: bool
+) -> Speed:
+    """What `launch` would choose. It runs no product, and keeps nothing."""
+    how = how.measured(x, w)
+    encoding, axes = encoding_of(how, x.dtype), FILTER_AXES if window else MATRIX_AXES
+    if type(w) is Frozen:
+        weights = w.weights(encoding, axes)
+    else:
+        weights = Weights(
+            w, encode(w, encoding, axes) if keep or not how.w_format else Encoded(None)
+        )
+    return _Plan(window, x, w, bias, how, weights, None, None, keep).speed
+
+
 @never_compiled_alone
 def launch(
-    window: Window | None, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, keep: bool
+    window: Window | None,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    how: Arithmetic,
+    keep: bool,
+    speeds: list[Speed] | None = None,
+    ending: Ending | None = None,
+    residual: Tensor | None = None,
 ) -> Tensor:
-    """It makes no gradient. `keep` says that w will come again."""
+    """It makes no gradient. `keep` says that w will come again. `speeds` gains this call's.
+
+    With an `ending`, x and w may be the codes of their fixed ranges, and there may be a residual.
+    """
     how = how.measured(x, w)
     device, dtype = x.device, x.dtype
     stream = torch._C._cuda_getCurrentRawStream(device.index) if x.is_cuda else 0
@@ -151,13 +233,15 @@ def launch(
 
     addresses = [x.data_ptr(), weights.address]
     signature: tuple[Any, ...]
-    signature = (window, how, x.shape, x.stride(), dtype, device, addresses[0] % 16)
+    signature = (window, how, ending, x.shape, x.stride(), dtype, device, addresses[0] % 16)
     signature += weights.signature
     if bias is not None:
         if bias.dtype != dtype and not (how.x_range or how.has_formats):
             bias = bias.to(dtype)
         addresses.append(bias.data_ptr())
         signature += (bias.shape, bias.stride(), bias.dtype, bias.device, addresses[2] % 16)
+    if residual is not None:
+        signature += (residual.stride(), residual.data_ptr() % 16)
     if how.x_format and how.x_range:
         x_scales = fixed_scales(how.x_format, how.x_range, x)
         addresses += [tensor.data_ptr() for tensor in x_scales]
@@ -166,26 +250,34 @@ def launch(
         addresses += [tensor.data_ptr() for tensor in w_scales]
     addresses += weights.other_addresses
 
-    plan, lifted = _plan((signature, is_kept), window, x, w, bias, how, weights, is_kept), None
+    call = (window, x, w, bias, how, weights, ending, residual)
+    plan, lifted = _plan((signature, is_kept), *call, is_kept), None
     if plan.x_layout is not None:
         copy = x.contiguous(memory_format=plan.x_layout)
         addresses[0] = copy.data_ptr()
     if plan.lifted_bytes:
-        pack = plan.repeat.pack
+        pack, operands = plan.repeat.pack, plan.with_residual(addresses, residual)
         lifted = weights.lifted(
-            (plan, stream), plan.lifted_bytes, device, lambda to: pack(addresses, to, stream)
+            (plan, stream), plan.lifted_bytes, device, lambda to: pack(operands, to, stream)
         )
         if lifted is None:
-            plan = _plan((signature, False), window, x, w, bias, how, weights, False)
+            plan = _plan((signature, False), *call, False)
 
-    out = torch.empty_strided(plan.shape, plan.strides, dtype=dtype, device=device)
+    out = torch.empty_strided(plan.shape, plan.strides, dtype=plan.dtype, device=device)
     size = plan.workspace_bytes
     workspace = torch.empty(size, dtype=torch.uint8, device=device) if size else None
     plan.repeat.run(
-        addresses,
+        plan.with_residual(addresses, residual),
         out.data_ptr(),
         0 if workspace is None else workspace.data_ptr(),
         0 if lifted is None else lifted.data_ptr(),
         stream,
     )
+    if speeds is not None:
+        speeds.append(plan.speed)
+    if ending is not None and plan.leaves_ending:
+        if residual is not None:
+            out.add_(residual)
+        if ending.relu:
+            out.relu_()
     return out

@@ -18,6 +18,11 @@ from anymul.torch._launch import Window
 STRAIGHT_THROUGH = "straight_through"
 
 
+def _settings(how: Arithmetic, gradient: str, keep: bool) -> tuple[object, ...]:
+    """The last arguments of both custom ops."""
+    return (*how[:3], gradient, keep, *how[3:], _ops.fusion_stamp())
+
+
 @dataclass(frozen=True)
 class MatrixProduct:
     w_channel_axis: ClassVar[int] = -1
@@ -39,7 +44,7 @@ class MatrixProduct:
     def approximate(
         self, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, gradient: str, keep: bool
     ) -> Tensor:
-        out: Tensor = _ops.matmul(x, w, bias, *how[:3], gradient, keep, *how[3:])
+        out: Tensor = _ops.matmul(x, w, bias, *_settings(how, gradient, keep))
         return out
 
     def x_adjoint(self, grad: Tensor, x: Tensor, w: Tensor, key: str | None = None) -> Tensor:
@@ -98,7 +103,7 @@ class Convolution:
     def approximate(
         self, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, gradient: str, keep: bool
     ) -> Tensor:
-        out: Tensor = _ops.conv2d(x, w, bias, *self.window, *how[:3], gradient, keep, *how[3:])
+        out: Tensor = _ops.conv2d(x, w, bias, *self.window, *_settings(how, gradient, keep))
         return out
 
     def x_adjoint(self, grad: Tensor, x: Tensor, w: Tensor, key: str | None = None) -> Tensor:

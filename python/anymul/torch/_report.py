@@ -1,10 +1,14 @@
 """Which multiplier made which products."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+
+from anymul.torch._conversion import Multiplication
 from anymul.torch._frame import joined
+from anymul.torch._launch import Speed
 from anymul.torch._sums import Gauge
 from anymul.torch._warnings import MASKED_BY_HAND, UNCALIBRATED, uncalibrated
 from anymul.torch._watching import Callee, Subject
@@ -27,6 +31,10 @@ class Layer:
     """Of the widest running sum, had nothing overflowed. None if it was not measured."""
     overflowed: float | None = None
     """The share of outputs whose sum left the accumulator's range. None if it was not measured."""
+    solver: str | None = field(default=None, compare=False)
+    """The one that runs the layer. None if PyTorch does, or if it is not known."""
+    estimated_rate: float | None = field(default=None, compare=False)
+    """The planner's estimate, in products a second."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,21 @@ class Report:
         return "\n".join(lines)
 
 
+def _rate(rate: float | None) -> str:
+    if rate is None:
+        return ""
+    return f"{rate / 1e9:.3g} G/s" if rate < 1e12 else f"{rate / 1e12:.3g} T/s"
+
+
+def _solver_and_rate(speeds: list[Speed]) -> tuple[str | None, float | None]:
+    """Of all the calls of one layer. The solver is that of the longest."""
+    seconds = sum(speed.seconds for speed in speeds)
+    if not seconds:
+        return None, None
+    longest = max(speeds, key=lambda speed: speed.seconds)
+    return longest.solver, sum(speed.products for speed in speeds) / seconds
+
+
 def _table(layers: tuple[Layer, ...]) -> list[str]:
     """Without the columns that no layer uses."""
     names = {
@@ -79,6 +102,9 @@ def _table(layers: tuple[Layer, ...]) -> list[str]:
     if any(layer.accumulator != "exact" for layer in layers):
         names["accumulator"] = [layer.accumulator for layer in layers]
     numbers = {}
+    if any(layer.solver for layer in layers):
+        names["solver"] = [layer.solver or "" for layer in layers]
+        numbers["est. speed"] = [_rate(layer.estimated_rate) for layer in layers]
     if any(layer.sum_bits is not None for layer in layers):
         numbers["sum bits"] = ["?" if x.sum_bits is None else str(x.sum_bits) for x in layers]
         numbers["overflowed"] = [
@@ -109,8 +135,12 @@ def report(model: Callee, batch: Any = None, *, sums: bool = False) -> Report:
     subject = Subject(model)
     conversion = subject.conversion
     gauge = Gauge(conversion) if sums else None
-    observer = gauge or conversion.stand_in
-    tally = conversion.latest if batch is None else subject.watch(batch, observer)
+
+    def observe(call: Multiplication) -> Tensor:
+        conversion.note_speed(call)
+        return conversion.stand_in(call._replace(speeds=None))
+
+    tally = conversion.latest if batch is None else subject.watch(batch, gauge or observe)
     if tally is None:
         raise ValueError("the model has not run yet: give report a batch")
 
@@ -124,6 +154,7 @@ def report(model: Callee, batch: Any = None, *, sums: bool = False) -> Report:
             *datapath.format_names,
             "exact" if datapath.sums is None else datapath.sums.name,
             *((None, None) if gauge is None else gauge.figures(name)),
+            *_solver_and_rate(tally.speeds.get(name, [])),
         )
 
     layers = tuple(layer(*place, int(products)) for place, products in tally.layers.items())

@@ -53,7 +53,7 @@ def _inferred(
     window = product.window
     w = w if window else w.t()
     try:
-        out = launch(window, x, w, bias, how, True)
+        out = launch(window, x, w, bias, how, True, frame.speeds(frame.name))
     except ValueError:  # the ordinary way names the layer
         return None
     frame.count(frame.name, label, product.count(out, w))

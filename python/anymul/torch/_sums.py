@@ -31,7 +31,8 @@ class Gauge:
             self.skip(call.name)
         else:
             self.measure(call, product.hidden if isinstance(product, Masked) else None)
-        return self._conversion.multiply(call)
+        self._conversion.note_speed(call)
+        return self._conversion.multiply(call._replace(speeds=None))
 
     def skip(self, layer: str) -> None:
         self._skipped.add(layer)
@@ -56,7 +57,9 @@ class Gauge:
         how = self._conversion.arithmetic(call.name, call.x) or EXACT
         how = how.watching(overflow=overflow)
         try:
-            out = self._conversion.compute(call._replace(keep_weights=False), None, how)
+            out = self._conversion.compute(
+                call._replace(keep_weights=False, speeds=None), None, how
+            )
         except ValueError as error:
             raise named(error, call.name) from None
         return out if hidden is None else out.masked_select(~hidden)

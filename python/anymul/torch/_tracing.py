@@ -35,6 +35,12 @@ def never_compiled_alone(function: Function) -> Function:
     return function
 
 
+@untraced
+def is_exporting() -> bool:
+    """Traced, PyTorch's function is true under `torch.compile` too."""
+    return torch.compiler.is_exporting()
+
+
 def is_eager(*tensors: Tensor) -> bool:
     """Whether these are plain tensors, and no compiler, tracer or transform needs to see an op."""
     if torch.compiler.is_compiling():
