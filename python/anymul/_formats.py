@@ -170,15 +170,15 @@ def quantize(
     return trusted(codes, format, scales, zero_points, axes, tensor_scale=tensor_scale)
 
 
-def round_trip(tensor: TensorLike | Calibrated, format: str, axis: AxisLike = -1) -> TensorLike:
-    """`quantize(...).values()` in one pass, in the tensor's own type and layout."""
+def quantize_into(
+    tensor: TensorLike | Calibrated, format: str, axis: AxisLike, out: TensorLike
+) -> None:
+    """Writes the codes, or to floats what the codes stand for. `out` may have any strides."""
     values, given = _values_of(tensor)
     framework = framework_of(values, None)
-    viewed = _core.Borrowed(framework.view(values, "the tensor"), "the tensor")
-    out = framework.empty(_core.dense_like(viewed))
     framework.launch(
         _core.quantize,
-        viewed,
+        framework.view(values, "the tensor"),
         scale_views(framework, given),
         _format(format),
         _axes(axis, values.shape),
@@ -186,6 +186,14 @@ def round_trip(tensor: TensorLike | Calibrated, format: str, axis: AxisLike = -1
         None,
         framework.stream,
     )
+
+
+def round_trip(tensor: TensorLike | Calibrated, format: str, axis: AxisLike = -1) -> TensorLike:
+    """`quantize(...).values()` in one pass, in the tensor's own type and layout."""
+    values, _ = _values_of(tensor)
+    framework = framework_of(values, None)
+    out = framework.empty(_core.dense_like(framework.view(values, "the tensor")))
+    quantize_into(tensor, format, axis, out)
     return out
 
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch_support import FLOAT, INTEGER, Function, noisy_table, products
 
 import anymul
-from anymul.torch import calibrate, convert, report, set_multiplier
+from anymul.torch import _activations, calibrate, convert, report, set_multiplier
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:.*TensorFloat32")
 
@@ -263,6 +263,26 @@ def test_attention_runs_on_codes(is_causal, device):
     compiled = Compiled(model)
     assert_same(compiled(x, is_causal), model(x, is_causal))
     assert compiled.count(*STEPS) == ((5, 0, 1, 2, 2) if is_causal else (6, 0, 1, 4, 2))
+
+
+@pytest.mark.parametrize(
+    "multiplier",
+    [noisy_table("unsigned"), noisy_table("signed", 6, 4), "trunc:bits=8,cut=6,signmag", FLOAT],
+    ids=["table", "narrow", "wide", "float"],
+)
+@torch.no_grad()
+def test_large_attention_is_laid_out_anew_with_the_same_bits(multiplier, device, monkeypatch):
+    x = torch.randn(3, 21, 8, device=device)
+    model = convert(Attention().to(device), multiplier, calibration=x)
+    x = 2 * x
+    x[1, 2, 3] = torch.nan
+    expected, counts = model(x), products(model)
+    monkeypatch.setitem(_activations.LEAST_ELEMENTS, device, 0)
+    assert_same(model(x), expected)
+    assert products(model) == counts
+    compiled = Compiled(model)
+    assert_same(compiled(x), expected)
+    assert compiled.count("constant_pad_nd") == (multiplier != FLOAT,)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -170,6 +170,10 @@ class Arithmetic(NamedTuple):
         return multiplier_of(self.key)
 
     @property
+    def x_codes(self) -> Codes:
+        return Codes.of(self.multiplier.format, self.multiplier.x_bits)
+
+    @property
     def w_codes(self) -> Codes:
         return Codes.of(self.multiplier.format, self.multiplier.w_bits)
 
@@ -177,7 +181,7 @@ class Arithmetic(NamedTuple):
     def x_quantization(self) -> anymul.Quantization:
         if self.x_range is None:
             raise ValueError(f"the integer multiplier {self.multiplier.name} needs x_range")
-        return Codes.of(self.multiplier.format, self.multiplier.x_bits).per_tensor(self.x_range)
+        return self.x_codes.per_tensor(self.x_range)
 
     @property
     def w_quantization(self) -> anymul.Quantization | None:

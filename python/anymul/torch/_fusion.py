@@ -19,6 +19,7 @@ from torch._inductor.pattern_matcher import is_mutation_op
 from torch.fx import Graph, Node, map_arg
 
 from anymul import Quantization
+from anymul.torch._activations import in_aligned_rows
 from anymul.torch._arithmetic import MEASURED, Arithmetic
 from anymul.torch._graph_codes import GraphCodes, quantized
 from anymul.torch._graphs import (
@@ -41,8 +42,6 @@ from anymul.torch._quantization import Codes
 _CONV2D, _MATMUL = torch.ops.anymul.conv2d.default, torch.ops.anymul.matmul.default
 _FUSED = torch.ops.anymul.fused.default
 _ARITHMETIC = ("multiplier", "x_range", "w_range", "x_format", "w_format", "accumulator")
-# A GPU reads rows of codes in place if they start at multiples of this.
-_ROW_ALIGNMENT = 16
 
 PRODUCTS = (_CONV2D, _MATMUL)
 
@@ -77,13 +76,6 @@ def _fixed_quantizers(how: Arithmetic) -> dict[str, Quantization]:
         for name, (limits, to) in sides.items()
         if to is not None and limits != MEASURED and Codes(to.min, to.max).dtype.itemsize == 1
     }
-
-
-def _in_aligned_rows(matrices: Tensor) -> Tensor:
-    *batch, length = matrices.shape
-    if not isinstance(length, int):  # a symbol
-        return matrices.new_empty(matrices.shape)
-    return matrices.new_empty((*batch, length + -length % _ROW_ALIGNMENT))[..., :length]
 
 
 def _is_relu(node: Node) -> bool:
@@ -161,7 +153,9 @@ class _Layer:
         """The fastest: dense along the sum."""
         if self._window is not None:
             return torch.empty_like(codes, memory_format=self._layout)
-        return _in_aligned_rows(codes) if name == "x" else _in_aligned_rows(codes.mT).mT
+        if name == "x":
+            return in_aligned_rows(codes, codes.dtype)
+        return in_aligned_rows(codes.mT, codes.dtype).mT
 
     def _step_for(self, reader: Node, last: Node, passed: list[Node]) -> dict[str, Any] | None:
         """The arguments with which the layer does the work of `reader`, if it can."""

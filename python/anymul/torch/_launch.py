@@ -11,6 +11,7 @@ import anymul
 from anymul import _core
 from anymul._operations import describe
 from anymul.torch import _keeping
+from anymul.torch._activations import as_codes
 from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._formats import fixed_scales, with_scales
 from anymul.torch._frozen import Frozen
@@ -227,6 +228,8 @@ def launch(
     With an `ending`, x and w may be the codes of their fixed ranges, and there may be a residual.
     """
     how = how.measured(x, w)
+    if how.w_range and window is None and ending is None:
+        x, w = as_codes(x, w, how)
     device, dtype = x.device, x.dtype
     stream = torch._C._cuda_getCurrentRawStream(device.index) if x.is_cuda else 0
     weights, is_kept = _weights(window, x, w, how, keep, stream)

@@ -17,17 +17,20 @@ from torch import Tensor
 from torch.nn import functional
 
 import anymul
+from anymul.torch._activations import is_large
 from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._frame import Frame
 from anymul.torch._gradients import Backward
 from anymul.torch._launch import matmul_output
 from anymul.torch._products import MatrixProduct
 from anymul.torch._quantization import Codes, is_integer
+from anymul.torch._tracing import is_exporting
 
 # An additive term masks from here down. It is -10,000, the mildest in common use, in bf16.
 MASKING_TERM = -9984.0
 # More scores than this are found for a block of queries at a time.
 MOST_SCORES = 1 << 27
+_RUN_OF_SCORES = 4
 
 
 def query_blocks(q: Tensor, k: Tensor, is_causal: bool) -> list[tuple[slice, slice]]:
@@ -77,7 +80,7 @@ def attend_in_steps(
 ) -> tuple[Tensor, Tensor]:
     """The result and the probabilities. `mask` is true where a key is seen, or adds to scores."""
     if mask is None and not is_causal:
-        probabilities = (frame.matmul("qk", q, k.mT) * scale).softmax(-1)
+        probabilities = (_all_scores(frame, q, k) * scale).softmax(-1)
         probabilities = functional.dropout(probabilities.to(v.dtype), dropout, dropout > 0)
         return frame.matmul("pv", probabilities, v), probabilities
 
@@ -101,6 +104,33 @@ def attend_in_steps(
         # Where finite terms mask a whole row, PyTorch averages the values.
         out = torch.where(hidden.all(-1, keepdim=True), probabilities @ v, out)
     return out, probabilities
+
+
+@dataclass(frozen=True)
+class _PaddedScores(MatrixProduct):
+    keys: int  # the real ones
+
+    def count(self, out: Tensor, w: Tensor) -> int:
+        return out.numel() // out.size(-1) * self.keys * w.size(-2)
+
+
+def _all_scores(frame: Frame, q: Tensor, k: Tensor) -> Tensor:
+    """A GPU stores scores fastest in runs of four, so it gets keys of zeros to fill the last.
+
+    Only in inference on integers. Other shapes could change the order of a sum of floats.
+    """
+    learns = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad)
+    may_pad = (
+        frame.observer is None and not (learns or is_exporting()) and min(q.dim(), k.dim()) > 2
+    )
+    if may_pad and is_large(k) and k.size(-2) % _RUN_OF_SCORES:
+        how = frame.conversion.arithmetic(frame.repetition().next_name("qk"), q)
+        if how is not None and how.x_range is not None:
+            keys = k.size(-2)
+            padded = functional.pad(k, (0, 0, 0, -keys % _RUN_OF_SCORES))
+            scores = frame.multiply("qk", _PaddedScores(keys), q, padded.mT, has_weights=False)
+            return scores[..., :keys]
+    return frame.matmul("qk", q, k.mT)
 
 
 def softmax_of_seen(scores: Tensor, mask: Tensor, hidden: Tensor) -> Tensor:
