@@ -12,6 +12,7 @@
 #include "core/fail.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/model.hpp"
+#include "multiplier/nmed.hpp"
 #include "operand_type.hpp"
 #include "table.hpp"
 #include "words.hpp"
@@ -103,13 +104,17 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-Json report_on(const ErrorMetrics& metrics) {
+Json report_on(const ErrorMetrics& metrics, double normalised_med) {
   return {{"mae", metrics.mae},
           {"wce", metrics.wce},
           {"ep", metrics.ep},
           {"mre", metrics.mre},
           {"mse", metrics.mse},
           {"bias", metrics.bias},
+          {"er", metrics.ep},
+          {"med", metrics.mae},
+          {"nmed", normalised_med},
+          {"mred", metrics.mre},
           {"exhaustive", metrics.exhaustive},
           {"commutative", metrics.commutative}};
 }
@@ -130,7 +135,9 @@ Json report_on(const Accumulator& adder) {
                  {"ports", nullptr},
                  {"reading", ""},
                  {"fingerprint", adder.fingerprint()}};
-  report.update(report_on(adder_metrics(adder)));
+  const ErrorMetrics metrics = adder_metrics(adder);
+  const int largest_sum = 2 * ((1 << bits) - 1);
+  report.update(report_on(metrics, metrics.mae / largest_sum));
   report["terms"] = nullptr;
   report.update(report_on(adder.costs()));
   report["solver"] = nullptr;
@@ -146,7 +153,8 @@ Json report_on(const Multiplier& multiplier, Device device) {
                  {"ports", ports ? Json{ports->x, ports->w, ports->product} : Json()},
                  {"reading", multiplier.reading()},
                  {"fingerprint", multiplier.fingerprint()}};
-  report.update(report_on(multiplier.metrics()));
+  const ErrorMetrics metrics = multiplier.metrics();
+  report.update(report_on(metrics, nmed(multiplier, metrics)));
   report["terms"] = or_null(multiplier.terms());
   report.update(report_on(multiplier.costs()));
   report["solver"] = solver_report(multiplier, device);
@@ -185,10 +193,11 @@ std::vector<std::pair<std::string, std::string>> summary(const Json& report) {
           : fmt::format(" {}x{}", cell(report["x_bits"]), cell(report["w_bits"]));
   return {{"name", cell(report["name"])},
           {"format", cell(report["format"]) + bits},
-          {"MAE", cell(report["mae"])},
+          {"MED (MAE)", cell(report["med"])},
+          {"NMED", percent("nmed")},
           {"WCE", cell(report["wce"])},
-          {"EP", percent("ep")},
-          {"MRE", percent("mre")},
+          {"ER (EP)", percent("er")},
+          {"MRED (MRE)", percent("mred")},
           {"MSE", cell(report["mse"])},
           {"bias", cell(report["bias"])},
           {"sampled", report["exhaustive"].get<bool>() ? "" : "yes"},

@@ -51,6 +51,14 @@ class Metrics(TypedDict):
     commutative: bool
     exhaustive: bool
     """False above 2^24 operand pairs, where a fixed sample stands in."""
+    er: float
+    """Error rate: `ep`."""
+    med: float
+    """Mean error distance: `mae`."""
+    nmed: float
+    """`med` divided by the largest |x * w|."""
+    mred: float
+    """Mean relative error distance: `mre`."""
 
 
 def _file_behind(text: bytes) -> os.stat_result | None:
@@ -252,7 +260,7 @@ class Multiplier:
 
     def metrics(self) -> Metrics:
         """Statistics of T(x, w) - x * w over equally likely operands."""
-        mae, wce, ep, mre, mse, bias, commutative, exhaustive = self._native.metrics()
+        mae, wce, ep, mre, mse, bias, nmed, commutative, exhaustive = self._native.metrics()
         return Metrics(
             mae=mae,
             wce=wce,
@@ -262,6 +270,10 @@ class Multiplier:
             bias=bias,
             commutative=commutative,
             exhaustive=exhaustive,
+            er=ep,
+            med=mae,
+            nmed=nmed,
+            mred=mre,
         )
 
     def plot_error(self, axes: Axes | None = None, *, relative: bool = False) -> Axes:

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "anymul/operations.hpp"
+#include "multiplier/nmed.hpp"
 #include "tensors.hpp"
 
 namespace anymul::python {
@@ -48,7 +49,8 @@ void fill_products(const Multiplier& multiplier, nb::handle x, nb::handle w, nb:
 
 auto metrics_of(const Multiplier& multiplier) {
   const ErrorMetrics m = multiplier.metrics();
-  return std::tuple(m.mae, m.wce, m.ep, m.mre, m.mse, m.bias, m.commutative, m.exhaustive);
+  return std::tuple(m.mae, m.wce, m.ep, m.mre, m.mse, m.bias, nmed(multiplier, m), m.commutative,
+                    m.exhaustive);
 }
 
 auto costs_of(const Multiplier& multiplier) {

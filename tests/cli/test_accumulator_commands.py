@@ -179,7 +179,7 @@ def test_inspect_gives_an_adders_errors(anymul):
     imported(anymul, "a.c", COSTS + C_ADDER)
     report = json.loads(anymul("inspect", "a.adder", "--json").stdout)
     expected = {"name": "coarse", "x_bits": 8, "power_mw": 0.0075, "commutative": False}
-    expected |= {"mae": 1.5, "wce": 3, "ep": 0.75, "mse": 3.5, "bias": -1.5}
+    expected |= {"mae": 1.5, "wce": 3, "ep": 0.75, "mse": 3.5, "bias": -1.5, "nmed": 1.5 / 510}
     assert {key: report[key] for key in expected} == expected
     assert "adder 8x8" in anymul("inspect", "a.adder").stdout
     assert "adder 8x8" in anymul("inspect", "a.adder", "mitchell:bits=8").stdout

@@ -17,7 +17,9 @@ def test_metrics_are_the_fields_definitions(anymul):
         "mre": np.abs(error[1:, 1:] / EXACT[1:, 1:]).mean(),
         "mse": (error**2).mean(),
         "bias": error.mean(),
+        "nmed": np.abs(error).mean() / 255**2,
     }
+    expected |= {"er": expected["ep"], "med": expected["mae"], "mred": expected["mre"]}
     assert {key: report[key] for key in expected} == pytest.approx(expected)
     assert (report["commutative"], report["terms"], report["format"]) == (False, 1, "unsigned")
     assert report["solver"]["name"] == report["solver"]["candidates"][0]["name"]
@@ -33,6 +35,14 @@ def test_text_says_how_the_file_was_read_and_why_the_solver(anymul):
     text = anymul("inspect", TABLE).stdout
     assert "unsigned (clearly the closest to true multiplication), order [x][w]" in text
     assert "\nwhy " in text
+
+
+def test_text_names_the_metrics_as_papers_do(anymul):
+    lines = anymul("inspect", "kulkarni:bits=2").stdout.splitlines()
+    fields = {line[:13].strip(): line[13:] for line in lines}
+    # One product of 16 is wrong: 3 * 3 gives 7.
+    expected = {"ER (EP)": "6.25%", "MED (MAE)": "0.125", "NMED": "1.389%", "MRED (MRE)": "2.469%"}
+    assert {title: fields[title] for title in expected} == expected
 
 
 @pytest.mark.parametrize(

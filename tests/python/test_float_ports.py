@@ -84,6 +84,7 @@ def test_error_figures_and_the_map_cover_the_finite_values():
     assert metrics["ep"] == pytest.approx((errors != 0).mean())
     assert metrics["mae"] == pytest.approx(np.nanmean(np.abs(errors)))
     assert metrics["wce"] == np.nanmax(np.abs(errors))
+    assert metrics["nmed"] == metrics["med"] / 448**2
     assert metrics["commutative"]
     assert CIRCUITS["wide"].metrics()["ep"] == 0
     picture = circuit.plot_error().images[0].get_array()

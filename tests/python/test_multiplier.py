@@ -115,3 +115,21 @@ def test_the_error_map_has_x_upwards_and_signed_operands_in_order():
 def test_mitchells_relative_error_reaches_one_ninth(text):
     error = Multiplier(text).plot_error(Figure().subplots(), relative=True).images[0].get_array()
     assert error.min() == pytest.approx(-1 / 9, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "largest"),
+    [
+        ("trunc:bits=8,cut=6", 255**2),
+        ("trunc:bits=8,cut=6,signed", 128**2),
+        ("trunc:bits=7,cut=6,signmag", 127**2),
+        ("mitchell:frac=8", 255**2),
+        ("mitchell:bits=16", 65535**2),
+        ("trunc:bits=16,cut=6,signed", 32768**2),
+    ],
+)
+def test_metrics_go_by_the_names_of_papers(name, largest):
+    metrics = anymul.Multiplier(name).metrics()
+    assert metrics["nmed"] == metrics["mae"] / largest > 0
+    for usual, released in [("er", "ep"), ("med", "mae"), ("mred", "mre")]:
+        assert metrics[usual] == metrics[released]
