@@ -46,7 +46,7 @@ target_link_libraries(anymul_internal PUBLIC anymul_objects)
 
 if(ANYMUL_CUDA)
   target_link_libraries(anymul_objects PUBLIC CUDA::cudart_static)
-  set_source_files_properties(plan/backends.cpp api/winograd.cpp measure/timer.cpp
+  set_source_files_properties(plan/backends.cpp api/multiply.cpp api/winograd.cpp measure/timer.cpp
                               PROPERTIES COMPILE_DEFINITIONS ANYMUL_CUDA)
   foreach(source IN LISTS sources)
     if(source MATCHES "/cuda/tensor_core/hopper/[^/]*\\.cu$")

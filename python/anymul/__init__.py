@@ -14,6 +14,7 @@ from anymul._core import cuda_device_count, num_threads
 from anymul._core import version as __version__
 from anymul._formats import Quantized, quantize
 from anymul._multiplier import Multiplier, MultiplierLike
+from anymul._multiply import multiply
 from anymul._operations import (
     Algorithm,
     PreparedWeights,
@@ -50,6 +51,7 @@ __all__ = [
     "load_tuning",
     "matmul",
     "memory",
+    "multiply",
     "num_threads",
     "prepare",
     "project",

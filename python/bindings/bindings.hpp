@@ -21,6 +21,7 @@ void bind_holds(nb::module_& module);
 void bind_multiplier(nb::module_& module);
 void bind_accumulator(nb::module_& module);
 void bind_operations(nb::module_& module);
+void bind_multiply(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_memory(nb::module_& module);

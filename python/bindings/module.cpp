@@ -42,6 +42,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style
   python::bind_multiplier(module);
   python::bind_accumulator(module);
   python::bind_operations(module);
+  python::bind_multiply(module);
   python::bind_formats(module);
   python::bind_attention(module);
   python::bind_memory(module);

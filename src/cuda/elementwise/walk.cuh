@@ -55,7 +55,7 @@ struct ElementWalk {
   __device__ std::array<std::int64_t, Tensors> offsets(std::int64_t index) const {
     std::array<std::int64_t, Tensors> result{};
     for (int axis = 0; axis < axes; ++axis) {
-      const std::int64_t outer = index / sizes[axis];
+      const std::int64_t outer = axis + 1 < axes ? index / sizes[axis] : 0;
 #pragma unroll
       for (int t = 0; t < Tensors; ++t) {
         result[t] += (index - outer * sizes[axis]) * strides[axis][t];
