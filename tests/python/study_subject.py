@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from pathlib import Path
 
 import torch
@@ -25,7 +26,13 @@ def data():
 
 
 def accuracy(outputs, targets):
-    """Top-1 accuracy, which kills its process at the 60th call that the file $STUDY_FUSE counts."""
+    """Top-1 accuracy, which kills its process at the 60th call that the file $STUDY_FUSE counts.
+
+    With $STUDY_STUCK, it makes that file at its first whole batch, and never returns.
+    """
+    if len(targets) > 1 and (stuck := os.environ.get("STUDY_STUCK")):
+        Path(stuck).touch()
+        threading.Event().wait()
     fuse = Path(os.environ.get("STUDY_FUSE", ""))
     if fuse.is_file():
         with fuse.open("a") as calls:

@@ -6,7 +6,8 @@ import socket
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+import time
+from contextlib import closing, contextmanager
 from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
@@ -22,9 +23,9 @@ import anymul.torch
 from anymul import Multiplier
 from anymul.study import Score, Study, read_mappings
 from anymul.study.__main__ import main
-from anymul.study._candidates import read_costs
+from anymul.study._costs import read_costs
+from anymul.study._ray import _share_out
 from anymul.study._search import search
-from anymul.study._workers import _share_out
 
 POWER = {f"trunc:bits=8,cut={cut}": (12 - cut) / 10 for cut in (0, 5, 7, 8, 10)}
 BUDGET = 12
@@ -64,8 +65,16 @@ def command(out, costs, *options):
 
 
 def files(folder):
-    names = "points.csv", "sensitivity.csv", "mappings.json", "report.html"
-    return {name: (folder / name).read_text() for name in names}
+    """Without the report's last part, which records the command."""
+    names = (
+        "points.csv",
+        "sensitivity.csv",
+        "datapaths.json",
+        "table.tex",
+        "front.svg",
+        "report.html",
+    )
+    return {name: (folder / name).read_text().partition("How this was made")[0] for name in names}
 
 
 def stored(folder):
@@ -193,7 +202,7 @@ def test_the_search_keeps_its_budget_and_gets_beyond_what_sensitivity_predicts()
     def cheapest(budget):
         asked.clear()
         known = {(index,) * 6: loss((index,) * 6) for index in range(8)}
-        front = search(energy, alone, 0.002, known, measure, budget, seed=0)
+        front = search(energy[None], alone, 0.002, known, measure, budget, seed=0)
         assert len(set(asked) - set(known)) == len(asked) == budget
         return min(energy[range(6), choice].sum() for choice in front if loss(choice) < 0.03)
 
@@ -264,8 +273,8 @@ def test_a_killed_study_resumes_to_the_same_results(tmp_path, costs, finished, s
 
 
 @pytest.fixture
-def ray_cluster(tmp_path):
-    """A cluster on loopback that contacts nothing else."""
+def ray_cluster(tmp_path, request):
+    """A cluster on loopback that contacts nothing else. Its parameter is the head's cores."""
     pytest.importorskip("ray")
     # Unless this file names a provider, Ray asks cloud metadata services which one it is on.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
@@ -276,20 +285,22 @@ def ray_cluster(tmp_path):
         "RAY_USAGE_STATS_ENABLED": "0",
         "STUDY_FUSE": str(tmp_path / "fuse"),
     }
-    script = (
-        "import ray, sys\n"
-        "cluster = ray.init('local', num_cpus=2, num_gpus=0, include_dashboard=False,\n"
-        "                   object_store_memory=2**27, log_to_driver=False)\n"
-        "print(cluster.address_info['gcs_address'], flush=True)\n"
-        "sys.stdin.read()"
-    )
+    script = [sys.executable, Path(__file__).with_name("study_cluster.py"), str(request.param)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", script], env=environment, **pipes) as head:
-        address = head.stdout.readline().decode().strip()
+    with subprocess.Popen(script, env=environment, text=True, **pipes) as head:
+
+        def order(*words):
+            print(json.dumps(words), file=head.stdin, flush=True)
+            assert next(line for line in head.stdout if line.startswith("at ")) == "at 127.0.0.1\n"
+
+        address = head.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
-        yield SimpleNamespace(address=address, environment=environment, fuse=tmp_path / "fuse")
+        yield SimpleNamespace(
+            address=address, environment=environment, fuse=tmp_path / "fuse", order=order
+        )
 
 
+@pytest.mark.parametrize("ray_cluster", [2], indirect=True)
 def test_ray_gives_the_same_results_although_a_worker_dies(tmp_path, costs, finished, ray_cluster):
     ray_cluster.fuse.write_text("." * 50)
     arguments = command(tmp_path, costs, "--ray", ray_cluster.address, "--workers", "2")
@@ -302,6 +313,60 @@ def test_ray_gives_the_same_results_although_a_worker_dies(tmp_path, costs, fini
     assert not ray_cluster.fuse.exists()
     assert stored(tmp_path) == stored(finished)
     assert files(tmp_path) == files(finished)
+
+
+@contextmanager
+def running(arguments, environment, log):
+    """The command in the background, and a function that waits for a condition meanwhile."""
+    words = [sys.executable, "-m", "anymul.study", *arguments]
+    with log.open("w") as file, subprocess.Popen(words, env=environment, stderr=file) as process:
+
+        def wait_until(condition):
+            deadline = time.monotonic() + 600
+            while not condition():
+                assert process.poll() is None, log.read_text()
+                assert time.monotonic() < deadline, log.read_text()
+                time.sleep(0.1)
+
+        try:
+            yield process, wait_until
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("ray_cluster", [0], indirect=True)
+def test_ray_waits_for_a_node_takes_a_late_one_and_outlives_the_first(
+    tmp_path, costs, finished, ray_cluster
+):
+    log, stuck = tmp_path / "log", tmp_path / "stuck"
+    arguments = command(tmp_path, costs, "--ray", ray_cluster.address, "--keep-gib", "0")
+    del arguments[arguments.index("--device") : arguments.index("--device") + 2]
+    with running(arguments, ray_cluster.environment, log) as (process, wait_until):
+        wait_until(lambda: "no CPU: asked for 1, and waiting for a node" in log.read_text())
+        assert "no GPU at present, so the study runs on CPUs" in log.read_text()
+        ray_cluster.order("add", "first", 0, {"STUDY_STUCK": str(stuck)})
+        wait_until(stuck.exists)
+        ray_cluster.order("add", "late", 0, {})
+        wait_until(lambda: stored(tmp_path))
+        ray_cluster.order("kill", "first")
+        assert process.wait(600) == 0, log.read_text()
+    assert stored(tmp_path) == stored(finished)
+    assert files(tmp_path) == files(finished)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="its node only claims to have a GPU")
+@pytest.mark.parametrize("ray_cluster", [1], indirect=True)
+def test_ray_is_asked_for_gpus_and_no_cpu_stands_in(tmp_path, costs, ray_cluster):
+    log = tmp_path / "log"
+    options = "--ray", ray_cluster.address, "--device", "cuda", "--workers", "3"
+    with running(command(tmp_path, costs, *options), ray_cluster.environment, log) as waiting:
+        process, wait_until = waiting
+        wait_until(lambda: "no GPU: asked for 3, and waiting for a node" in log.read_text())
+        ray_cluster.order("await demand", {"GPU": 1}, 3)
+        ray_cluster.order("add", "claims a GPU", 1, {})
+        assert process.wait(600) == 1
+    assert "error: the device is cuda, but there is no GPU" in log.read_text()
+    assert not stored(tmp_path)
 
 
 def test_ray_gets_one_worker_per_gpu_or_else_per_node():
@@ -349,7 +414,7 @@ def test_bad_files_are_reported_and_odd_names_stay_text(study, tmp_path):
     assert not {"script", "i"} & page.tags
     assert name in page.texts
     assert str(folder / "<i>short.bin") in page.texts
-    assert [source[:15] for source in page.sources] == ["data:image/png;"]
+    assert [source[:15] for source in page.sources] == ["data:image/png;"] * 2
     for table in "points.csv", "sensitivity.csv":
         with (tmp_path / table).open() as file:
             cells = [cell for row in csv.reader(file) for cell in row]
@@ -406,7 +471,7 @@ def test_keyword_inputs_of_several_lengths_and_a_metric_that_is_no_share(study, 
 
 @pytest.mark.parametrize(
     ("statement", "cause"),
-    [("PRAGMA user_version = 2", "version 2"), ("PRAGMA application_id = 0", "another program")],
+    [("PRAGMA user_version = 3", "version 3"), ("PRAGMA application_id = 0", "another program")],
 )
 def test_a_store_that_cannot_be_read_is_left_as_it_is(study, tmp_path, statement, cause):
     study().close()

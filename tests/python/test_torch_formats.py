@@ -323,7 +323,7 @@ def test_a_call_waits_for_nothing_and_can_be_captured(name):
     assert torch.equal(out, converted(x))
 
 
-def test_a_study_leaves_out_float_ports_and_says_how_to_score_them(tmp_path):
+def test_a_study_without_formats_leaves_out_float_ports_and_says_what_they_need(tmp_path):
     model, x = mixed()
     data, multipliers = (x, torch.arange(4)), {"ports": PORTS, "plain": INTEGER}
     with Study(model, data, multipliers, store=tmp_path / "study.sqlite", device="cpu") as study:

@@ -82,6 +82,9 @@ def test_a_studys_store(release, tmp_path):
     with closing(sqlite3.connect(store)) as database:
         rows = database.execute("SELECT key, split, multipliers, mean, hex(scores) FROM results")
         assert set(rows) >= set(map(tuple, expected["rows"]))
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        unrecorded = database.execute("SELECT key FROM results WHERE hardware IS NULL")
+        assert set(unrecorded) == {(row[0],) for row in expected["rows"]}
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 Inputs: TypeAlias = Tensor | dict[str, Tensor]
+Mask: TypeAlias = NDArray[np.bool_]
 
 # Neither can be the name of a keyword argument.
 _POSITIONAL = "<input>"
@@ -74,6 +75,10 @@ class Batch:
     def to(self, device: torch.device) -> Batch:
         return self.map(lambda tensor: tensor.to(device))
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
     def sample_type(self) -> list[tuple[str, torch.dtype, torch.Size]]:
         return [(name, tensor.dtype, tensor.shape[1:]) for name, tensor in self.tensors.items()]
 
@@ -83,11 +88,9 @@ def _joined(pieces: list[Batch]) -> Batch:
     return Batch({name: torch.cat([piece.tensors[name] for piece in pieces]) for name in names})
 
 
-def select(batches: list[Batch], chosen: NDArray[np.bool_], size: int) -> Iterator[Batch]:
-    """The chosen samples, in full batches of `size` as far as their shapes allow."""
-    masks = torch.from_numpy(chosen).split([len(batch) for batch in batches])
-    picked = (batch.rows(mask) for batch, mask in zip(batches, masks, strict=True))
-    for _, alike in itertools.groupby(filter(len, picked), Batch.sample_type):
+def regrouped(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """The samples in new batches of `size`, as far as their shapes allow."""
+    for _, alike in itertools.groupby(filter(len, batches), Batch.sample_type):
         waiting: list[Batch] = []
         for batch in alike:
             while len(batch):
@@ -99,3 +102,11 @@ def select(batches: list[Batch], chosen: NDArray[np.bool_], size: int) -> Iterat
                 batch = batch.rows(slice(room, None))
         if waiting:
             yield _joined(waiting)
+
+
+def picked(batches: Iterable[Batch], chosen: Mask) -> Iterator[Batch]:
+    """`chosen` counts the samples through all the batches. Any beyond its end are kept."""
+    start = 0
+    for batch in batches:
+        mask, start = chosen[start : start + len(batch)], start + len(batch)
+        yield batch.rows(torch.from_numpy(mask)) if len(mask) == len(batch) else batch

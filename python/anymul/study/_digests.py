@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,20 +12,29 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils.weak import WeakIdKeyDictionary
 
 from anymul.study._batches import Batch
-from anymul.study._content import Content, digest, tensor_digest
+from anymul.study._content import Content, digest
 
 _PYTORCH_NAMESPACES = "aten", "prims", "quantized"
+_BYTES_WORTH_A_THREAD = 2**16
 
 
-def data_digest(batches: Iterable[Batch]) -> str:
-    """The same however the samples are cut into batches."""
+def sample_digests(batch: Batch, threads: ThreadPoolExecutor) -> list[bytes]:
+    """One for each sample, so that they do not depend on how the samples are cut into batches."""
+    kind = repr(batch.sample_type()).encode()
+    contents = [
+        tensor.cpu().contiguous().flatten().view(torch.uint8).view(len(batch), -1).numpy()
+        for tensor in batch.tensors.values()
+        if tensor.numel()
+    ]
 
-    def samples(batch: Batch) -> list[dict[str, str]]:
-        tensors = batch.to(torch.device("cpu")).tensors.items()
-        return [{name: tensor_digest(t[i]) for name, t in tensors} for i in range(len(batch))]
+    def of(index: int) -> bytes:
+        total = hashlib.sha256(kind)
+        for content in contents:
+            total.update(content[index].data)
+        return total.digest()
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        return digest([sample for batch in threads.map(samples, batches) for sample in batch])
+    is_large = batch.nbytes > _BYTES_WORTH_A_THREAD * len(batch)
+    return list((threads.map if is_large else map)(of, range(len(batch))))
 
 
 class _Trace(TorchFunctionMode):

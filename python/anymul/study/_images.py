@@ -1,12 +1,12 @@
-"""A folder of images as batches."""
+"""A folder of images as batches, decoded in worker processes."""
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import random
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +15,13 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from timm.data import ImageNetInfo, create_transform, resolve_model_data_config
 from torch import Tensor, nn
+from torch.utils.data import BatchSampler, DataLoader, Dataset, default_collate
 
-from anymul.study._batches import Batch
+from anymul.study._batches import Batch, Mask
+from anymul.study._chance import seed_all
 from anymul.study._labels import class_count
 
-_IMAGES_PER_READ = 256
+_IMAGES_PER_TASK = 32
 _WHITE = 255
 _WHITE_IS_ZERO = 0
 _WHITE_OF_12_BITS_IN_16 = 16
@@ -133,33 +135,76 @@ def _class_numbers(
     raise ValueError(f"{mismatch}: name their folders by class number or by ImageNet synset")
 
 
-def image_batches(
-    folder: Path,
-    model: nn.Module,
-    transform: Callable[..., Any] | None,
-    limit: int | None,
-    *,
-    has_own_metric: bool,
-) -> Iterator[Batch]:
-    files = _image_files(folder)
-    prepare = transform or create_transform(**resolve_model_data_config(model))
-    doubts: dict[Path, _Doubts] = {}
+class _Decoder(Dataset[Any]):
+    """It is indexed by lists of numbers in `files`, so that a worker hands over many at once."""
 
-    def load(path: Path) -> Tensor:
-        image, doubts[path] = _read(folder / path)
-        return torch.as_tensor(prepare(image))
+    def __init__(self, files: list[Path], prepare: Callable[..., Any], seed: int) -> None:
+        self._files, self._prepare, self._seed = files, prepare, seed
 
-    names = sorted({path.parts[0] for path in files if len(path.parts) > 1})
-    random.shuffle(files)
-    files = files[:limit]
-    classes: dict[str, int] = {}
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        for start in range(0, len(files), _IMAGES_PER_READ):
-            paths = files[start : start + _IMAGES_PER_READ]
-            images = list(threads.map(load, paths))
-            if names and not classes:
-                first = images[0].clone()
-                classes = _class_numbers(names, model, first, has_own_metric=has_own_metric)
-            labels = torch.tensor([classes[path.parts[0]] for path in paths]) if names else None
-            yield Batch.of((torch.stack(images), labels))
-    _warn(doubts)
+    def image(self, number: int) -> tuple[Tensor, _Doubts]:
+        image, doubts = _read(self._files[number])
+        seed_all((self._seed + number) % 2**32)  # A random transform repeats in any worker.
+        return torch.as_tensor(self._prepare(image)), doubts
+
+    def __getitem__(self, numbers: list[int]) -> tuple[Tensor, list[_Doubts]] | ValueError:
+        try:
+            images, doubts = zip(*map(self.image, numbers), strict=True)
+        except ValueError as error:
+            return error  # If raised, it would come with a worker's traceback in its message.
+        if len(shapes := {tuple(image.shape) for image in images}) > 1:
+            return ValueError(f"the transform must give one shape, but gives {sorted(shapes)}")
+        return default_collate(list(images)), list(doubts)
+
+
+class ImageFolder:
+    def __init__(
+        self,
+        folder: Path,
+        model: nn.Module,
+        transform: Callable[..., Any] | None,
+        limit: int | None,
+        decoders: int,
+        *,
+        has_own_metric: bool,
+    ) -> None:
+        files = _image_files(folder)
+        names = sorted({path.parts[0] for path in files if len(path.parts) > 1})
+        random.shuffle(files)
+        self._files = files[:limit]
+        self.count: int | None = len(self._files)
+        self.is_repeatable = True
+        self._decoders = decoders
+        prepare = transform or create_transform(**resolve_model_data_config(model))
+        paths = [folder / path for path in self._files]
+        self._decoder = _Decoder(paths, prepare, random.getrandbits(32))
+        self._labels = None
+        if names:
+            first, _ = self._decoder.image(0)
+            classes = _class_numbers(names, model, first, has_own_metric=has_own_metric)
+            self._labels = torch.tensor([classes[path.parts[0]] for path in self._files])
+
+    def read(self, chosen: Mask | None = None) -> Iterator[Batch]:
+        numbers = range(len(self._files)) if chosen is None else np.flatnonzero(chosen).tolist()
+        tasks = list(BatchSampler(numbers, _IMAGES_PER_TASK, drop_last=False))
+        workers = min(self._decoders, len(tasks) - 1)
+        # A forked worker needs no pickle of the transform, which may be a lambda.
+        context = "fork" if workers else None
+        loader = DataLoader(
+            self._decoder,
+            None,
+            sampler=tasks,
+            num_workers=workers,
+            collate_fn=lambda item: item,
+            multiprocessing_context=context,
+            # A worker must not collect the garbage that it inherits, which may be on a GPU.
+            worker_init_fn=lambda _: gc.freeze(),
+        )
+        doubts: dict[Path, _Doubts] = {}
+        for task, item in zip(tasks, loader, strict=True):
+            if isinstance(item, ValueError):
+                raise item
+            images, found = item
+            doubts.update(zip((self._files[number] for number in task), found, strict=True))
+            yield Batch.of((images, None if self._labels is None else self._labels[task]))
+        if chosen is None:
+            _warn(doubts)

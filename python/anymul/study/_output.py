@@ -1,8 +1,7 @@
-"""A study's files: CSV tables, mappings, the picture and the HTML report."""
+"""A study's files: tables, mappings, plots and the report."""
 
 from __future__ import annotations
 
-import base64
 import csv
 import io
 import os
@@ -11,18 +10,19 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import torch
 
-from anymul.study import _mappings
+from anymul.study import _chart, _latex
 from anymul.study._batches import Inputs
-from anymul.study._chart import front_figure
-from anymul.study._findings import Findings, by_energy
-from anymul.study._points import Point
+from anymul.study._findings import Findings
+from anymul.study._mappings import mapping_files
+from anymul.study._report import report
+from anymul.study._scores import is_tie
 
 _SCORE_COLUMNS = "mean", "low", "high", "samples"
+_DIFFERENCE_COLUMNS = "difference", "difference_low", "difference_high", "differs"
 _FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
-_HEAT_STEPS = 0.001, 0.003, 0.01, 0.03, 0.1, 0.3
+_OPTIONAL_FILES = {"front.tex", *(f"{n}.{kind}" for n in _chart.NAMES for kind in _chart.KINDS)}
 
 
 def _write(path: Path, content: str | bytes) -> None:
@@ -47,23 +47,29 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _point_rows(findings: Findings) -> Iterable[list[Any]]:
-    splits = "overall", "search", "held_out"
+    splits, paired = ("overall", "search", "held_out"), ("overall", "held_out")
     scores = [f"{split}_{column}" for split in splits for column in _SCORE_COLUMNS]
-    layers = [f"layer:{layer}" for layer in findings.layers]
-    yield ["kind", "name", "energy_nj", "energy_saved", *scores, *layers]
-    for kind, points in findings.groups.items():
+    layers = [f"layer:{group}" for group in findings.groups]
+    gaps = [f"{split}_{column}" for split in paired for column in _DIFFERENCE_COLUMNS]
+    yield ["kind", "name", "energy_nj", "energy_saved", *scores, *layers, "weight_bytes", *gaps]
+    for kind, points in findings.kinds.items():
         for point in points:
-            values = [value for split in splits for value in astuple(getattr(point, split))]
-            saving = findings.saving(point)
-            yield [kind, point.name, point.energy_nj, saving, *values, *point.names.values()]
+            row = [kind, point.name, point.energy_nj, findings.saving(point)]
+            row += [value for split in splits for value in astuple(getattr(point, split))]
+            row += [*findings.choices(point), point.weight_bytes]
+            for split in paired:
+                gap = point.difference(findings.baseline, held_out=split == "held_out")
+                row += [gap.mean, gap.low, gap.high, not is_tie(gap)]
+            yield row
 
 
 def _sensitivity_rows(findings: Findings) -> Iterable[list[Any]]:
     yield ["layer", "products", "multiplier", "loss", *_SCORE_COLUMNS]
-    baseline = findings.baselines[0].search.mean
-    for layer, scores in findings.sensitivity.items():
+    baseline = findings.baseline.search.mean
+    for group, scores in findings.sensitivity.items():
         for name, score in scores.items():
-            yield [layer, findings.layers[layer], name, baseline - score.mean, *astuple(score)]
+            loss = findings.scale.loss(score.mean, baseline)
+            yield [group, findings.products(group), name, loss, *astuple(score)]
 
 
 def _saved(calibration: list[Inputs]) -> bytes:
@@ -72,51 +78,26 @@ def _saved(calibration: list[Inputs]) -> bytes:
     return content.getvalue()
 
 
-def _picture(findings: Findings) -> bytes:
-    content = io.BytesIO()
-    front_figure(findings).savefig(content, format="png", dpi=170, metadata={"Software": None})
-    return content.getvalue()
-
-
-def _report(findings: Findings, picture: bytes | None) -> str:
-    baseline = findings.baselines[0].search.mean
-    unit = 1 if findings.in_percent else abs(baseline)
-
-    def cell(layer: str, point: Point) -> tuple[str, int]:
-        """The loss as text, and its step on the colour scale."""
-        loss = baseline - findings.sensitivity[layer][point.name].mean
-        decimals = 1 if abs(loss) < 0.0995 else 0  # Three characters fit a cell.
-        text = f"{100 * loss:z.{decimals}f}" if findings.in_percent else f"{loss:z.3g}"
-        return text, sum(loss > step * unit for step in _HEAT_STEPS)
-
-    unpriced = [point for point in findings.singles if point.energy_nj is None]
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return pages.get_template("report.html").render(
-        findings=findings,
-        singles=by_energy(findings.singles) + unpriced,
-        picture=picture and base64.b64encode(picture).decode(),
-        cell=cell,
-        heat_steps=_HEAT_STEPS,
-    )
-
-
 def write_files(findings: Findings, calibration: list[Inputs], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    picture = _picture(findings) if findings.reference else None
-    files = {
+    plots = _chart.plots(findings)
+    singles, front = (
+        findings.baselines + findings.ordered_singles,
+        [findings.baseline, *findings.front],
+    )
+    files: dict[str, str | bytes] = {
         "points.csv": _csv(_point_rows(findings)),
         "sensitivity.csv": _csv(_sensitivity_rows(findings)),
-        _mappings.FILE_NAME: _mappings.mappings_json(findings.groups, folder),
+        **mapping_files(findings.kinds, folder),
         "calibration.pt": _saved(calibration),
-        "front.png": picture,
-        "report.html": _report(findings, picture),
+        **plots,
+        "table.tex": _latex.table(findings, singles, held_out=False),
+        "report.html": report(findings, plots),
     }
+    if findings.front:
+        files["front.tex"] = _latex.table(findings, front, held_out=True)
     for name, content in files.items():
-        if content is not None:
-            _write(folder / name, content)
+        _write(folder / name, content)
+    # Those of an earlier run would pass for this one's.
+    for name in _OPTIONAL_FILES - files.keys():
+        (folder / name).unlink(missing_ok=True)

@@ -1,72 +1,69 @@
-"""What a study finds: scores with their confidence intervals, and points."""
+"""What a study finds: points, and the front among them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Self, TypeAlias
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from anymul import Multiplier
-
-Samples: TypeAlias = NDArray[np.float32]
-"""The metric's value for each sample."""
-
-_Z_95 = NormalDist().inv_cdf(0.975)
+from anymul.study._scores import Samples, Scale, Score
 
 
-@dataclass(frozen=True)
-class Score:
-    """The metric's mean over some samples, and its 95% confidence interval."""
+class Evidence(NamedTuple):
+    """What a point's scores were found from."""
 
-    mean: float
-    low: float
-    high: float
-    samples: int
-
-    @classmethod
-    def of(cls, values: Samples) -> Self:
-        count = len(values)
-        if not np.isfinite(values).all():
-            return cls(-math.inf, -math.inf, -math.inf, count)
-        mean = float(values.mean(dtype=np.float64))
-        if np.isin(values, (0, 1)).all():
-            # Wilson's interval, which keeps a width when every answer is right.
-            weight = _Z_95**2 / count
-            centre = (mean + weight / 2) / (1 + weight)
-            radius = math.sqrt(weight * mean * (1 - mean) + weight**2 / 4) / (1 + weight)
-            low, high = max(centre - radius, 0), min(centre + radius, 1)
-            return cls(mean, min(low, mean), max(high, mean), count)
-        radius = _Z_95 * float(values.std(dtype=np.float64, ddof=1)) / math.sqrt(count)
-        return cls(mean, mean - radius, mean + radius, count)
+    study: str
+    """A digest of the model, the metric and the samples."""
+    scale: Scale
+    overall: Samples
+    held_out: Samples
 
 
 @dataclass(frozen=True)
 class Point:
-    """One choice of a multiplier for each layer, and how the network does with it."""
+    """One choice of a design for each layer, and how the network does with it."""
 
     name: str
     mapping: dict[str, Multiplier]
-    """By layer, as `anymul.torch.convert` takes it."""
+    """The multipliers by layer. Where there are formats or accumulators, use `datapath`."""
     names: dict[str, str]
-    """The same, with the multipliers' names in the study."""
+    """By layer, the designs' names in the study."""
     energy_nj: float | None
-    """What the multipliers use for one sample, if their power is known."""
+    """What the multipliers and adders use for one sample, if the multipliers' power is known."""
     search: Score
     held_out: Score
     overall: Score
+    datapath: dict[str, Any] = field(default_factory=dict)
+    """The whole arithmetic, as keywords for `anymul.torch.convert`."""
+    weight_bytes: int | None = None
+    """Of the layers' weights, with their scales and zero points."""
+    _evidence: Evidence | None = field(default=None, compare=False, repr=False)
+
+    def difference(self, other: Point, *, held_out: bool = False) -> Score:
+        """This point's score less the other's, paired by sample, on all or the held-out samples.
+
+        The two cannot be told apart if the interval holds 0. For perplexities it is their ratio,
+        less 1.
+        """
+        mine, theirs = self._evidence, other._evidence
+        if mine is None or theirs is None or mine.study != theirs.study:
+            raise ValueError("a paired difference needs two points of one model, metric and data")
+        if held_out:
+            return mine.scale.difference(mine.held_out, theirs.held_out)
+        return mine.scale.difference(mine.overall, theirs.overall)
 
 
-def pareto_front(points: Iterable[tuple[float, float]]) -> list[int]:
-    """The indices of the (energy, score) pairs that no other beats, cheapest first."""
+def pareto_front(points: Iterable[Sequence[float]]) -> list[int]:
+    """The indices of the points that no other beats, in the order of their first coordinate.
+
+    Lower is better in each coordinate. Of equal points, the first one counts.
+    """
     front: list[int] = []
-    best = -math.inf
-    for index, (_, score) in sorted(enumerate(points), key=lambda p: (p[1][0], -p[1][1])):
-        if score > best:
+    rows = np.array(list(points))
+    for index in sorted(range(len(rows)), key=lambda index: tuple(rows[index])):
+        if np.isfinite(rows[index]).all() and not (rows[front] <= rows[index]).all(1).any():
             front.append(index)
-            best = score
     return front
