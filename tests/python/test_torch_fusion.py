@@ -215,6 +215,28 @@ def test_only_what_keeps_the_bits_is_fused(name, device):
     assert compiled.count("+relu", "+residual", "+out_codes") == expected
 
 
+@pytest.mark.parametrize("strides", [(0, 1), (1, 0), (16, 2), (1, 6)])
+@torch.no_grad()
+def test_a_residual_may_have_any_strides(strides, device):
+    x, skip = torch.randn(6, 8, device=device), torch.randn(99, device=device)
+    skip = skip.as_strided((6, 8), strides, 1)
+    model = Function(lambda x, skip, w: x @ w + skip, torch.randn(8, 8, device=device))
+    model = convert(model, INTEGER, x_format="uint8", w_format="uint8")
+    compiled = Compiled(model)
+    assert_same(compiled(x, skip), model(x, skip))
+    assert compiled.count("+residual") == (1,)
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_cuda_graphs_follow_the_weights():
+    model, x = residual_network(INTEGER, "cuda", width=32)
+    compiled = torch.compile(model, mode="reduce-overhead")
+    for _ in range(4):
+        model[0].weight.mul_(0.9)
+        assert_same(compiled(x), model(x))
+
+
 @torch.no_grad()
 def test_a_ceiling_below_the_range_still_clamps():
     model, x = converted_function(
@@ -283,6 +305,25 @@ def test_large_attention_is_laid_out_anew_with_the_same_bits(multiplier, device,
     compiled = Compiled(model)
     assert_same(compiled(x), expected)
     assert compiled.count("constant_pad_nd") == (multiplier != FLOAT,)
+
+
+@pytest.mark.parametrize("depth", [37, 70])
+def test_many_short_filters_of_codes(depth, device):
+    """As attention makes them: in aligned rows with a ragged end, and with zero points."""
+    multiplier = anymul.Multiplier.from_function(lambda x, w: (x & ~3) * w + w // 8, bits=8)
+    groups = 1100 if device == "cuda" else 3
+    x, w = (torch.randint(256, (groups, rows, 80)).to(device, torch.uint8) for rows in (9, 64))
+    x, w = x[..., :depth], w[..., :depth].mT
+    a, b = x.double(), w.double()
+    expected = (a - 7) @ (b - 120) - (a % 4) @ b + (b // 8).sum(-2, keepdim=True)
+    options = {"multiplier": multiplier, "out_dtype": "float32"}
+    options["quantize_x"], options["quantize_w"] = (
+        anymul.Quantization(1, zero_point, 0, 255) for zero_point in (7, 120)
+    )
+    for algorithm in anymul.algorithms(anymul.matmul, x, w, **options):
+        if not algorithm.declined:
+            result = anymul.matmul(x, w, **options, algorithm=algorithm.name)
+            assert torch.equal(result, expected.float()), algorithm.name
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
