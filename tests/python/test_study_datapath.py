@@ -113,9 +113,8 @@ def test_each_point_has_the_scores_of_its_datapath_after_a_move(study, tmp_path,
         mean = margin(model(images), labels).double().mean().item()
         assert point.overall.mean == pytest.approx(mean, abs=1e-6 if device == "cpu" else 1e-3)
     # Multipliers alone would not repeat the others.
-    assert set(read_mappings(folder)) == {"float", "exact 8x8 signed", SIGNED, "exact"} | {
-        point.name for point in points[-len(one.search(10)) :] if is_plain(point)
-    }
+    assert set(read_mappings(folder)) == {point.name for point in points if is_plain(point)}
+    assert SIGNED in read_mappings(folder)
 
 
 def is_plain(point):

@@ -148,6 +148,19 @@ def test_each_plot_is_also_a_pdf_and_an_svg(written, name):
     assert b"/Type3" not in pdf
 
 
+def test_a_design_whose_scores_are_not_finite_is_reported_as_such(tmp_path):
+    def metric(outputs, targets):
+        return (outputs.argmax(1) == targets).log() - 1
+
+    rough = Multiplier("trunc:bits=8,cut=11").with_costs(power_mw=1)
+    options = {"store": tmp_path / "study.sqlite", "device": "cpu", "progress": False}
+    with Study(subject.model, subject.data, rough, metric=metric, **options) as study:
+        study.search(3)
+        study.write(tmp_path)
+    assert "& not finite & not finite &" in (tmp_path / "table.tex").read_text()
+    assert "No single multiplier is within 1%" in (tmp_path / "report.html").read_text()
+
+
 def test_plots_of_an_earlier_run_do_not_stay(written, tmp_path):
     folder = shutil.copytree(written[1], tmp_path / "again")
     options = {"store": folder / "study.sqlite", "device": "cpu", "progress": False}

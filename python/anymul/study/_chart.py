@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib
@@ -31,8 +32,7 @@ _FRONT = "#1f5fa8"
 _GUIDE = "#555555"
 _COLORS = "#c2571a", "#00876c", "#a5519f", "#b8960c", "#56b4e9", "#222222", "#e0527a", "#7a9a2e"
 _MARKERS = "s", "^", "D", "v", "P", "X", "<", ">"
-_CLOSE_UP_MARGINS = 4
-_CLOSE_UP_SHARE = 0.25  # The close-up holds at least this share of the points.
+_CLOSE_UP_MARGINS = 4, 100  # Within these, the close-up reaches the best quarter of the points.
 _INCHES_PER_ROW = 0.17
 _DPI = 170
 _MOST_PIXELS = 2**15
@@ -54,7 +54,13 @@ def _paired_limits(findings: Findings, point: Point) -> tuple[float, float]:
     gap, base = point.difference(findings.baseline, held_out=True), findings.baseline.held_out.mean
     if findings.is_perplexity:
         return base * (1 + gap.low), base * (1 + gap.high)
+    if findings.scale is Scale.SHARE:
+        return max(base + gap.low, 0), min(base + gap.high, 1)
     return base + gap.low, base + gap.high
+
+
+def _dealt(names: Iterable[str], styles: Iterable[str]) -> dict[str, str]:
+    return dict(zip(dict.fromkeys(names), itertools.cycle(styles), strict=False))
 
 
 class _FrontPlot:
@@ -66,12 +72,10 @@ class _FrontPlot:
             [point for point in cost.ranked(points) if math.isfinite(point.held_out.mean)]
             for points in (findings.singles, findings.front)
         )
-        designs = findings.space.designs
-        self._colors = dict(
-            zip(dict.fromkeys(d.formats for d in designs), itertools.cycle(_COLORS), strict=False)
-        )
-        sums = dict.fromkeys(design.accumulator_name for design in designs)
-        self._markers = dict(zip(sums, itertools.cycle(_MARKERS), strict=False))
+        self._designs = [findings.designs[point.name] for point in self._singles]
+        # From all the designs, so that each plot gives one the same look.
+        self._colors = _dealt((d.formats for d in findings.space.designs), _COLORS)
+        self._markers = _dealt((d.accumulator_name for d in findings.space.designs), _MARKERS)
 
     def _loss(self, value: float) -> float:
         return self._findings.scale.loss(value, self._findings.baseline.held_out.mean)
@@ -90,8 +94,7 @@ class _FrontPlot:
         axes.axhline(findings.baseline.held_out.mean, color=_GUIDE, linewidth=1)
         axes.axhline(scale.limit(findings.baseline.held_out.mean), color=_GUIDE, ls=":")
         by_style: dict[tuple[str, str], list[Point]] = {}
-        for point in self._singles:
-            design = findings.designs[point.name]
+        for point, design in zip(self._singles, self._designs, strict=True):
             style = self._colors[design.formats], self._markers[design.accumulator_name]
             by_style.setdefault(style, []).append(point)
         for (color, marker), points in by_style.items():
@@ -120,13 +123,14 @@ class _FrontPlot:
             entry("float", _GUIDE, line="-", lw=1),
             entry(f"{findings.scale.margin} worse", _GUIDE, line=":"),
         ]
+        shown = {name for d in self._designs for name in (d.formats, d.accumulator_name)}
+        unnamed = "no formats" if len(self._colors) > 1 else f"one {findings.noun} everywhere"
         for formats, color in self._colors.items():
-            unnamed = "no formats" if len(self._colors) > 1 else f"one {findings.noun} everywhere"
-            entries.append(entry(formats or unnamed, color, _MARKERS[0]))
-        if len(self._markers) > 1:
-            entries += [
-                entry(f"{name} sums", _GUIDE, m, mfc="none") for name, m in self._markers.items()
-            ]
+            if formats in shown:
+                entries.append(entry(formats or unnamed, color, _MARKERS[0]))
+        for name, marker in self._markers.items():
+            if name in shown and len(self._markers) > 1:
+                entries.append(entry(f"{name} sums", _GUIDE, marker, mfc="none"))
         if self._front:
             entries.append(entry("searched per layer", _FRONT, "o", "-", lw=1.2))
         return entries
@@ -138,14 +142,9 @@ class _FrontPlot:
         if not (points and math.isfinite(step) and step):
             return
         margins = [(point.held_out.mean - base) / step for point in points]
-        reach = max(
-            _CLOSE_UP_MARGINS, 1.15 * np.quantile(margins, _CLOSE_UP_SHARE, method="higher")
-        )
-        if findings.is_perplexity:
-            reach = min(reach, _LARGEST_RATIO * base / step)
-        best = (
-            min(-0.3 * reach, min(margins) - 0.1 * reach) if reach < 50 else min(*margins, 0) - 10
-        )
+        quartile = float(np.quantile(margins, 0.25, method="higher"))
+        reach = float(np.clip(1.15 * quartile, *_CLOSE_UP_MARGINS))
+        best = min(*margins, 0) - max(1.2, 0.05 * reach)
         axes.set_ylim(*sorted([base + best * step, base + reach * step]))
         shown = [self._cost.of(p) or 0 for p, m in zip(points, margins, strict=True) if m <= reach]
         axes.set_xlim(left=0.85 * min(shown, default=0))
@@ -202,10 +201,15 @@ def _differences(findings: Findings) -> Figure:
     shown = [[scale.shown_difference(v) for v in (g.low, g.mean, g.high)] for g in gaps]
     low, mean, high = np.minimum(np.reshape(shown, (-1, 3)), most).T
     rows, ties = np.arange(len(points)), np.array([is_tie(gap) for gap in gaps], bool)
-    is_beyond = mean == most
+    is_beyond = (mean == most) & findings.is_perplexity
 
     figure = Figure(figsize=(8, 1.2 + _INCHES_PER_ROW * len(points)), layout="constrained")
     axes = figure.subplots()
+    # Linear within a few margins of the float model, where most decisions fall.
+    linear = scale.shown_difference(0.01 * scale.unit(baseline.overall.mean))
+    if 0 < linear < math.inf and (np.abs(mean[np.isfinite(mean)]) > 10 * linear).any():
+        axes.set_xscale("symlog", linthresh=10 ** math.ceil(math.log10(linear)))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     axes.axvline(0, color=_GUIDE, linewidth=1)
     axes.hlines(rows, low, high, color=_FRONT, linewidth=1.2)
     styles = [
@@ -220,11 +224,6 @@ def _differences(findings: Findings) -> Figure:
             )
     axes.set_yticks(rows, [_plain(point.name) for point in points], fontsize=8)
     axes.set_ylim(len(points) - 0.4, -0.6)
-    # Linear within a few margins of the float model, where most decisions fall.
-    linear = scale.shown_difference(0.01 * scale.unit(baseline.overall.mean))
-    if 0 < linear < math.inf and (np.abs(mean[np.isfinite(mean)]) > 10 * linear).any():
-        axes.set_xscale("symlog", linthresh=10 ** math.ceil(math.log10(linear)))
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     unit = f" ({scale.difference_unit})" if scale.difference_unit else ""
     axes.set_xlabel(f"{_plain(findings.metric)} against the float model{unit}, with 95% intervals")
     _tidy(axes)

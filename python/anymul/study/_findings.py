@@ -32,7 +32,9 @@ class Quantity(NamedTuple):
 
     def text(self, point: Point) -> str:
         value = self.of(point)
-        return "" if value is None else format(value, ",.0f" if value >= 1000 else ".4g")
+        if value is None:
+            return ""
+        return format(value, ",.0f" if value >= 999.95 or self.unit == "B" else "#.4g")
 
     def ranked(self, points: list[Point]) -> list[Point]:
         """Those that have it, least first."""
@@ -161,14 +163,15 @@ class Findings:
 
     def _against_float(self, point: Point) -> str:
         gap, scale = point.difference(self.baseline, held_out=True), self.scale
-        unit = {"points": " points"}.get(scale.difference_unit, scale.difference_unit)
+        unit = " points" if scale is Scale.SHARE else scale.difference_unit
         mean, low, high = (scale.difference_text(value) for value in (gap.mean, gap.low, gap.high))
         verdict = ", so the two cannot be told apart" if is_tie(gap) else ""
         return f"It differs from the float model by {mean}{unit} ({low} to {high}){verdict}."
 
     def _best_lines(self, adjective: str, cost: Quantity) -> list[str]:
         lines, within = [], f"within {self.scale.margin} of it on held-out data"
-        for kind, points in (f"single {self.noun}", self.singles), ("searched point", self.front):
+        kinds = {f"single {self.noun}": self.ordered_singles, "searched point": self.front}
+        for kind, points in kinds.items():
             if best := self.least_within_margin(points, cost):
                 saved = ""
                 if cost is self.energy and self.reference:
