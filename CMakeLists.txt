@@ -2,16 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 project(anymul VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Convolutions and matrix products with any multiplier")
 
-include(CheckLanguage)
 include(GNUInstallDirs)
 
-if(NOT DEFINED ANYMUL_CUDA)
-  check_language(CUDA)
-endif()
-if(CMAKE_CUDA_COMPILER)
-  set(nvcc_found ON)
-endif()
-option(ANYMUL_CUDA "Build the GPU solvers" ${nvcc_found})
 option(ANYMUL_CLI "Build the command line" ${PROJECT_IS_TOP_LEVEL})
 option(ANYMUL_EXAMPLES "Build the examples" OFF)
 option(ANYMUL_PYTHON "Build the Python extension" OFF)
@@ -21,6 +13,7 @@ if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+include(cmake/cuda.cmake)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 

@@ -2,17 +2,22 @@
 #
 #   make demo [MULTIPLIER=...]   classify Fashion-MNIST under several multipliers, or under yours
 #   make test                    the C++ and Python tests
+#   make wheel                   build a wheel in dist/, and run it in a clean environment
+#   make test-lowest             the Python tests on a wheel, with the lowest declared versions
 #   make lint                    clang-format, clang-tidy, ruff and mypy
 #   make format                  rewrite the sources in the project's style
 
 JOBS ?= $(shell nproc)
 PYTHON ?= python3
 CMAKE_ARGS ?=
+TESTS ?= tests
 MAKEFLAGS += --no-print-directory
 
-demo_packages := g++ cmake ninja-build git ca-certificates libhwy-dev libfmt-dev \
-  nlohmann-json3-dev libcli11-dev zlib1g-dev dataset-fashion-mnist
-test_packages := $(demo_packages) libgtest-dev libgmock-dev python3-dev python3-venv yosys iverilog
+build_packages := g++ cmake ninja-build git ca-certificates libhwy-dev libfmt-dev \
+  nlohmann-json3-dev libcli11-dev
+python_packages := python3-dev python3-venv
+demo_packages := $(build_packages) zlib1g-dev dataset-fashion-mnist
+test_packages := $(demo_packages) $(python_packages) libgtest-dev libgmock-dev yosys iverilog
 lint_packages := clang-format clang-tidy
 
 has_gpu = $(shell nvidia-smi --list-gpus > /dev/null 2>&1 && echo yes)
@@ -23,7 +28,7 @@ venv := $(CURDIR)/.venv/bin
 uv_install := $(venv)/uv pip install --quiet --python $(venv)/python --constraint .ci/constraints.txt
 sources = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh')
 
-.PHONY: demo test configure compile python-packages lint style tidy format
+.PHONY: demo test wheel test-lowest uv configure compile python-packages lint style tidy format
 
 demo:
 	@scripts/install-packages $(demo_packages)
@@ -35,11 +40,36 @@ demo:
 test: configure
 	@$(MAKE) --jobs=2 compile python-packages
 	ctest --preset dev --parallel $(JOBS)
-	PYTHONPATH=$(CURDIR)/$(tree)/python ANYMUL_COMMAND=$(tree)/bin/anymul $(venv)/python -m pytest tests
+	PYTHONPATH=$(CURDIR)/$(tree)/python ANYMUL_COMMAND=$(tree)/bin/anymul $(venv)/python -m pytest $(TESTS)
 
-configure:
+# $(call install_wheel,FOLDER,EXTRAS,CONSTRAINTS) builds a wheel in FOLDER, and runs it in a new
+# environment, build/$@-env. A second build compiles only what has changed.
+define install_wheel
+	rm -rf $(1)/*.whl build/$@-env
+	CMAKE_ARGS='$(CMAKE_ARGS)' CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(venv)/uv build --wheel \
+	  --python $(venv)/python --out-dir $(1) --config-setting build-dir=build/wheel \
+	  $(3:%=--build-constraint %)
+	$(venv)/uv venv --quiet --python $(venv)/python build/$@-env
+	$(venv)/uv pip install --quiet --python build/$@-env $(3:%=--constraint %) "$$(ls $(1)/*.whl)$(2)"
+	scripts/check-wheel build/$@-env
+endef
+
+wheel: uv
+	$(call install_wheel,dist)
+
+test-lowest: uv
 	@scripts/install-packages $(test_packages)
+	@mkdir -p build/lowest
+	grep --only-matching '[a-z][a-z0-9-]*>=[0-9.]*' pyproject.toml | sed 's/>=/==/' > build/lowest/pins.txt
+	$(call install_wheel,build/lowest,[test],build/lowest/pins.txt)
+	ANYMUL_COMMAND=build/$@-env/bin/anymul build/$@-env/bin/python -m pytest $(TESTS)
+
+uv:
+	@scripts/install-packages $(build_packages) $(python_packages)
 	@test -x $(venv)/uv || { $(PYTHON) -m venv .venv && $(venv)/pip install --quiet uv; }
+
+configure: uv
+	@scripts/install-packages $(test_packages)
 	@$(uv_install) nanobind
 	cmake --preset dev -DANYMUL_PYTHON=ON -DPython_EXECUTABLE=$(venv)/python $(CMAKE_ARGS)
 

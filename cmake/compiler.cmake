@@ -10,12 +10,10 @@ set(host_flags -ffp-contract=off -fno-math-errno -fno-semantic-interposition
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_flags}>")
 
 if(ANYMUL_CUDA)
-  set(ANYMUL_CUDA_TARGETS "arch=compute_80,code=[sm_80,compute_80];arch=compute_90,code=sm_90"
-      CACHE STRING "nvcc's -gencode values for every kernel outside the Hopper tier")
   set(CMAKE_CUDA_ARCHITECTURES OFF)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
-  find_package(CUDAToolkit 12.4 REQUIRED)
+  find_package(CUDAToolkit ${ANYMUL_OLDEST_CUDA} REQUIRED)
   # CMake before 3.25.2 does not know how to ask nvcc for C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

@@ -1,8 +1,8 @@
 include(FetchContent)
 
-# Uses the installed package, or else fetches the pinned release.
-macro(anymul_dependency package repository tag)
-  find_package(${package} CONFIG QUIET)
+# Uses the installed package if it is new enough, or else fetches the pinned release.
+macro(anymul_dependency package oldest repository tag)
+  find_package(${package} ${oldest} CONFIG QUIET)
   if(NOT ${package}_FOUND)
     FetchContent_Declare(${package} GIT_REPOSITORY https://github.com/${repository}.git
                          GIT_TAG ${tag} GIT_SHALLOW ON)
@@ -16,20 +16,20 @@ macro(anymul_dependency package repository tag)
 endmacro()
 
 find_package(Threads REQUIRED)
-anymul_dependency(fmt fmtlib/fmt 10.2.1)
-anymul_dependency(nlohmann_json nlohmann/json v3.11.3)
+anymul_dependency(fmt 9.1 fmtlib/fmt 10.2.1)
+anymul_dependency(nlohmann_json 3.11 nlohmann/json v3.11.3)
 
 set(HWY_ENABLE_CONTRIB OFF CACHE BOOL "")
 set(HWY_ENABLE_EXAMPLES OFF CACHE BOOL "")
 set(HWY_ENABLE_TESTS OFF CACHE BOOL "")
-anymul_dependency(hwy google/highway 1.0.7)
+anymul_dependency(hwy 1.0.3 google/highway 1.0.7)
 if(NOT TARGET hwy::hwy)
   add_library(hwy::hwy ALIAS hwy)
 endif()
 
 if(ANYMUL_CLI)
-  anymul_dependency(CLI11 CLIUtils/CLI11 v2.4.2)
+  anymul_dependency(CLI11 2.1 CLIUtils/CLI11 v2.4.2)
 endif()
 if(ANYMUL_TESTS)
-  anymul_dependency(GTest google/googletest v1.14.0)
+  anymul_dependency(GTest 1.12 google/googletest v1.14.0)
 endif()

@@ -23,7 +23,7 @@ parser.add_argument("--bits", type=int, nargs="+", default=[16, 17, 18, 19, 20, 
 parser.add_argument("--plot", type=Path, default="accumulator_width.png")
 arguments = parser.parse_args()
 
-device = "cuda" if torch.cuda.is_available() else "cpu"
+device = "cuda" if anymul.cuda_device_count() and torch.cuda.is_available() else "cpu"
 text = arguments.text.read_text("utf-8") if arguments.text else " ".join(topics["objects"].split())
 tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
 tokens = tokenizer(text, return_tensors="pt").input_ids[:, : arguments.tokens].to(device)

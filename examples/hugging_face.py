@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 import anymul.torch
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE = "cuda" if anymul.cuda_device_count() and torch.cuda.is_available() else "cpu"
 MULTIPLIERS = sys.argv[1:] or ["trunc:frac=8,cut=4", "trunc:bits=8,cut=0", "trunc:bits=8,cut=2"]
 
 

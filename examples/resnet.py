@@ -14,7 +14,7 @@ from PIL import Image
 
 import anymul.torch
 
-device = "cuda" if torch.cuda.is_available() else "cpu"
+device = "cuda" if anymul.cuda_device_count() and torch.cuda.is_available() else "cpu"
 model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).eval().to(device)
 
 samples = ["chelsea", "coffee", "rocket", "astronaut", "camera", "brick", "clock", "coins"]

@@ -27,4 +27,13 @@ if(SKBUILD)
   install(TARGETS anymul anymul_cli anymul_python
           LIBRARY DESTINATION anymul COMPONENT python
           RUNTIME DESTINATION anymul COMPONENT python)
+  # The wheel holds its own copies. Those that were fetched are static, and need none.
+  set_target_properties(anymul anymul_cli PROPERTIES INSTALL_RPATH $ORIGIN)
+  foreach(library fmt::fmt hwy::hwy)
+    get_target_property(type ${library} TYPE)
+    if(type STREQUAL SHARED_LIBRARY)
+      install(FILES $<TARGET_FILE:${library}> DESTINATION anymul COMPONENT python
+              RENAME $<TARGET_SONAME_FILE_NAME:${library}>)
+    endif()
+  endforeach()
 endif()

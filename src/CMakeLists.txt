@@ -56,4 +56,7 @@ if(ANYMUL_CUDA)
       set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${ANYMUL_GENCODE}")
     endif()
   endforeach()
+elseif(ANYMUL_CUDA_OBSTACLE)
+  set_source_files_properties(plan/backends.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                              COMPILE_DEFINITIONS ANYMUL_CUDA_OBSTACLE="${ANYMUL_CUDA_OBSTACLE}")
 endif()

@@ -70,6 +70,16 @@ void evaluate(const std::vector<Layer>& layers, const anymul::Multiplier& multip
               network.algorithm().c_str());
 }
 
+anymul::Device choose_device() {
+  try {
+    static_cast<void>(anymul::device_name(anymul::Device::cuda()));
+    return anymul::Device::cuda();
+  } catch (const anymul::InvalidArgument& error) {
+    std::printf("Using the CPU: %s.\n", error.what());
+    return anymul::Device::cpu();
+  }
+}
+
 void run(const std::vector<std::string>& names) {
   std::vector<anymul::Multiplier> multipliers{"exact"};
   int name_width = 10;
@@ -79,8 +89,7 @@ void run(const std::vector<std::string>& names) {
   }
 
   const std::string data = folder_from("FASHION_MNIST_DATA", "/usr/share/datasets/fashion-mnist");
-  const auto device =
-      anymul::cuda_device_count() > 0 ? anymul::Device::cuda() : anymul::Device::cpu();
+  const anymul::Device device = choose_device();
   const TestSet test{read_images(data + "/t10k-images-idx3-ubyte.gz", kTestImages).to(device),
                      read_labels(data + "/t10k-labels-idx1-ubyte.gz", kTestImages)};
   std::vector<Layer> layers = load_layers(folder_from("FASHION_MNIST_WEIGHTS", WEIGHTS_FOLDER));

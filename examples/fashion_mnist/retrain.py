@@ -18,7 +18,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = "cuda" if anymul.cuda_device_count() and torch.cuda.is_available() else "cpu"
     images, labels = (tensor.to(device) for tensor in dataset("train"))
     test = [tensor.to(device) for tensor in dataset("test")]
     original = pretrained().to(device)

@@ -51,7 +51,8 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style
 
   module.attr("version") = ANYMUL_VERSION;
   module.def("cuda_device_count", cuda_device_count,
-             "How many GPUs anymul can use: 0 without a driver, a GPU, or CUDA in this build.");
+             "How many GPUs anymul can use: 0 without a driver, a GPU of sm_80 or newer, or CUDA "
+             "in this build.");
   module.def("num_threads", num_threads, "How many threads the CPU solvers use.");
   module.def("set_num_threads", set_num_threads, python::WithoutGil());
 }

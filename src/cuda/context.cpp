@@ -2,8 +2,11 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
+#include <string>
+#include <vector>
 
 #include "core/fail.hpp"
 #include "cuda/runtime.hpp"
@@ -11,18 +14,48 @@
 namespace anymul::gpu {
 namespace {
 
+constexpr int kOldestMajor = 8;
+
+/// Why each GPU cannot be used, or nothing.
 struct Census {
-  int count = 0;
-  cudaError_t status = cudaSuccess;
+  std::vector<std::string> obstacles;
+  std::string obstacle_to_all;
 };
 
+std::string obstacle_of(cudaError_t status) {
+  if (status != cudaErrorInsufficientDriver) return cudaGetErrorString(status);
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) return "there is no NVIDIA driver";
+  return fmt::format(
+      "the NVIDIA driver is for CUDA {0}.{1}, and anymul was built with CUDA {2}. Update the "
+      "driver, or build anymul with CUDA {0}",
+      driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+}
+
+std::string obstacle_of_gpu(int index) {
+  int major = 0;
+  int minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index), "finding GPUs");
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, index), "finding GPUs");
+  if (major >= kOldestMajor) return {};
+  return fmt::format("the GPU is sm_{}{}, and the solvers need sm_{}0 or newer", major, minor,
+                     kOldestMajor);
+}
+
+Census take_census() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  cudaGetLastError();
+  if (status != cudaSuccess) return {{}, obstacle_of(status)};
+  Census census;
+  for (int index = 0; index < count; ++index) census.obstacles.push_back(obstacle_of_gpu(index));
+  if (count > 0 && std::ranges::count(census.obstacles, "") == 0) return {{}, census.obstacles[0]};
+  return census;
+}
+
 const Census& census() {
-  static const Census result = [] {
-    int count = 0;
-    const cudaError_t status = cudaGetDeviceCount(&count);
-    cudaGetLastError();
-    return Census{status == cudaSuccess ? count : 0, status};
-  }();
+  static const auto& result = *new Census(take_census());  // tensors may outlive the statics
   return result;
 }
 
@@ -43,17 +76,17 @@ const Driver& driver() {
 
 }  // namespace
 
-int device_count() { return census().count; }
+int device_count() { return static_cast<int>(census().obstacles.size()); }
 
 void check_device(int index) {
-  const auto [count, status] = census();
-  if (status != cudaSuccess) {
-    fail("device cuda:{} is not available: {}", index,
-         status == cudaErrorInsufficientDriver ? "there is no NVIDIA driver, or it is too old"
-                                               : cudaGetErrorString(status));
+  const auto& [obstacles, obstacle_to_all] = census();
+  const bool exists = index >= 0 && index < device_count();
+  if (const std::string& obstacle = exists ? obstacles[index] : obstacle_to_all;
+      !obstacle.empty()) {
+    fail("device cuda:{} is not available: {}", index, obstacle);
   }
-  if (index < 0 || index >= count) {
-    fail("device cuda:{} is not available: the number of GPUs is {}", index, count);
+  if (!exists) {
+    fail("device cuda:{} is not available: the number of GPUs is {}", index, device_count());
   }
 }
 

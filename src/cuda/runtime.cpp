@@ -16,6 +16,12 @@ void check(cudaError_t status, std::string_view what) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would report it again
   if (status == cudaErrorMemoryAllocation) fail<OutOfMemory>("{}: out of GPU memory", what);
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
+    fail<DeviceError>(
+        "{}: this build of anymul has no code that this GPU and its driver can run ({}). Build it "
+        "again on this machine",
+        what, cudaGetErrorName(status));
+  }
   fail<DeviceError>("{}: {} ({})", what, cudaGetErrorString(status), cudaGetErrorName(status));
 }
 

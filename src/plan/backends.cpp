@@ -11,6 +11,12 @@
 namespace anymul {
 namespace {
 
+#ifdef ANYMUL_CUDA_OBSTACLE
+constexpr std::string_view kWhyNoCuda = ", since " ANYMUL_CUDA_OBSTACLE;
+#else
+constexpr std::string_view kWhyNoCuda;
+#endif
+
 const Backend* cuda_backend() {
 #ifdef ANYMUL_CUDA
   return &gpu::backend();
@@ -24,7 +30,8 @@ const Backend* cuda_backend() {
 const Backend& backend_of(Device device) {
   if (device.kind == Device::Kind::cpu) return cpu::backend();
   if (cuda_backend() == nullptr) {
-    fail("device {} is not available: anymul was built without CUDA", to_string(device));
+    fail("device {} is not available: anymul was built without CUDA{}", to_string(device),
+         kWhyNoCuda);
   }
   return *cuda_backend();
 }

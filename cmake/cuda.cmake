@@ -1,0 +1,78 @@
+# Turns ANYMUL_CUDA into ON or OFF, and an empty ANYMUL_CUDA_TARGETS into the GPUs to compile for.
+# Neither answer is cached, so a new toolkit or GPU counts at the next configuration.
+include(CheckLanguage)
+include(${CMAKE_CURRENT_LIST_DIR}/gpus.cmake)
+
+set(ANYMUL_CUDA AUTO CACHE STRING "Build the GPU solvers: ON, OFF, or AUTO if they can be used")
+set(ANYMUL_CUDA_TARGETS "" CACHE STRING
+    "nvcc's -gencode values for every kernel outside the Hopper tier, or empty to choose them")
+
+function(anymul_tell_user text)
+  message(NOTICE "anymul: ${text}")
+  if(SKBUILD)
+    # pip hides the output of a build that succeeds. Without a terminal this does nothing.
+    execute_process(COMMAND ${CMAKE_COMMAND} -E echo "\nanymul: ${text}" OUTPUT_FILE /dev/tty
+                    RESULT_VARIABLE ignored)
+  endif()
+endfunction()
+
+# Sets ANYMUL_CUDA_OBSTACLE, which the library's errors repeat, or else ANYMUL_CUDA_TARGETS.
+function(anymul_choose_cuda)
+  if(CMAKE_CUDA_COMPILER)
+    list(GET CMAKE_CUDA_COMPILER 0 nvcc)
+  elseif(NOT "$ENV{CUDACXX}" STREQUAL "")
+    get_filename_component(nvcc "$ENV{CUDACXX}" PROGRAM PROGRAM_ARGS ignored)
+  else()
+    find_program(nvcc nvcc PATHS "$ENV{CUDA_PATH}/bin" NO_CACHE)
+  endif()
+  anymul_installed_gpus(installed)
+  anymul_supported_gpus(supported ${installed})
+
+  anymul_nvcc_obstacle(obstacle "${nvcc}")
+  if(installed AND NOT supported AND ANYMUL_CUDA STREQUAL "AUTO")
+    list(GET installed 0 gpu)
+    set(obstacle "the GPU is sm_${gpu}, and the solvers need sm_${ANYMUL_OLDEST_GPU} or newer")
+  elseif(NOT obstacle AND ANYMUL_CUDA STREQUAL "AUTO")
+    check_language(CUDA)
+    if(NOT CMAKE_CUDA_COMPILER)
+      unset(CMAKE_CUDA_COMPILER CACHE)
+      set(obstacle "${nvcc} cannot compile a program. Set CUDAHOSTCXX to a g++ that it supports")
+    endif()
+  endif()
+
+  if(obstacle AND NOT ANYMUL_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "ANYMUL_CUDA is ${ANYMUL_CUDA}, but ${obstacle}, or set ANYMUL_CUDA=OFF.")
+  elseif(obstacle)
+    if(nvcc OR installed)
+      anymul_tell_user("building for the CPU alone, since ${obstacle}.")
+    endif()
+    set(ANYMUL_CUDA_OBSTACLE "${obstacle}" PARENT_SCOPE)
+  elseif(NOT ANYMUL_CUDA_TARGETS)
+    # A wheel may be installed anywhere. Tests without a GPU only need the kernels to compile.
+    if(supported AND NOT SKBUILD)
+      anymul_gencode(targets "${nvcc}" ${supported})
+    elseif(ANYMUL_TESTS)
+      anymul_gencode(targets "${nvcc}" ${ANYMUL_OLDEST_GPU})
+    else()
+      anymul_gencode(targets "${nvcc}" ${ANYMUL_CURRENT_GPUS})
+    endif()
+    foreach(gpu IN LISTS supported)
+      string(REGEX REPLACE ".$" "" major ${gpu})
+      if(NOT targets MATCHES "sm_${major}[0-9][],]")
+        anymul_tell_user("this build has no code for the sm_${gpu} GPU, so the driver will compile \
+each kernel at its first use. A newer CUDA may avoid that.")
+      endif()
+    endforeach()
+    message(STATUS "Compiling the GPU solvers for ${targets}")
+    set(ANYMUL_CUDA_TARGETS "${targets}" PARENT_SCOPE)
+  endif()
+endfunction()
+
+if(ANYMUL_CUDA)
+  anymul_choose_cuda()
+  if(ANYMUL_CUDA_OBSTACLE)
+    set(ANYMUL_CUDA OFF)
+  else()
+    set(ANYMUL_CUDA ON)
+  endif()
+endif()

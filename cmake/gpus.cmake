@@ -1,0 +1,73 @@
+# Whether this machine can use the GPU solvers, and which GPUs to compile them for.
+# Compute capabilities are written as nvcc has them: 90 for an H100.
+
+set(ANYMUL_OLDEST_CUDA 12.4)
+set(ANYMUL_OLDEST_GPU 80)
+# Code for one of these also runs on the later GPUs of its major version.
+set(ANYMUL_CURRENT_GPUS 80 90 100 120)
+
+# Those of the machine's GPUs. None without a driver.
+function(anymul_installed_gpus result)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE answer RESULT_VARIABLE status ERROR_QUIET)
+  set(gpus "")
+  if(status EQUAL 0)
+    string(REGEX MATCHALL "[0-9]+\\.[0-9]" gpus "${answer}")
+    string(REPLACE "." "" gpus "${gpus}")
+    list(REMOVE_DUPLICATES gpus)
+  endif()
+  set(${result} "${gpus}" PARENT_SCOPE)
+endfunction()
+
+function(anymul_supported_gpus result)
+  set(supported "")
+  foreach(gpu IN LISTS ARGN)
+    if(gpu GREATER_EQUAL ANYMUL_OLDEST_GPU)
+      list(APPEND supported ${gpu})
+    endif()
+  endforeach()
+  set(${result} "${supported}" PARENT_SCOPE)
+endfunction()
+
+# Why `nvcc` cannot build the solvers, and what to do. Empty if it is new enough.
+function(anymul_nvcc_obstacle result nvcc)
+  set(remedy "Install CUDA ${ANYMUL_OLDEST_CUDA} or newer, and put its nvcc first on the PATH")
+  execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE answer ERROR_QUIET)
+  if(NOT answer MATCHES "release ([0-9]+\\.[0-9]+)")
+    set(${result} "no working nvcc was found. ${remedy}" PARENT_SCOPE)
+  elseif(CMAKE_MATCH_1 VERSION_LESS ANYMUL_OLDEST_CUDA)
+    set(${result} "${nvcc} is from CUDA ${CMAKE_MATCH_1}, which is too old. ${remedy}" PARENT_SCOPE)
+  else()
+    set(${result} "" PARENT_SCOPE)
+  endif()
+endfunction()
+
+# The -gencode values for the GPUs that follow `nvcc`. The kernels have two forms, before sm_90 and
+# from it on, and each is parsed only once. The PTX of the first serves any GPU that has no code.
+function(anymul_gencode result nvcc)
+  execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+  set(forms "")
+  foreach(gpu IN LISTS ARGN)
+    set(form 90)
+    if(gpu LESS 90)
+      set(form 80)
+    endif()
+    list(APPEND forms ${form})
+    if(gpu IN_LIST known)
+      list(APPEND code_${form} sm_${gpu})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES forms)
+  list(SORT forms)
+  list(GET forms 0 first)
+  list(APPEND code_${first} compute_${first})
+  set(values "")
+  foreach(form IN LISTS forms)
+    if(code_${form})
+      list(JOIN code_${form} "," code)
+      list(APPEND values "arch=compute_${form},code=[${code}]")
+    endif()
+  endforeach()
+  set(${result} "${values}" PARENT_SCOPE)
+endfunction()
