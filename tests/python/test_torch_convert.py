@@ -274,3 +274,14 @@ def test_a_report_has_each_layers_solver_and_speed():
     set_multiplier(converted, FLOAT)
     assert shown() == [(None, None)] * 2
     assert shown(x) == [planned(FLOAT)] * 2
+
+
+@torch.no_grad()
+def test_planning_for_a_report_hides_no_change_of_weights():
+    model, x = nn.Linear(8, 8), torch.randn(4, 8)
+    converted = convert(model, FLOAT)
+    converted(x)
+    for each in model, converted:
+        each.weight.data.mul_(3)
+    report(converted, x)
+    assert torch.equal(converted(x), convert(model, FLOAT)(x))

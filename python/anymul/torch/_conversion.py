@@ -14,7 +14,8 @@ from anymul.torch import _eager
 from anymul.torch._arithmetic import MEASURED, Arithmetic, portable_accumulator_key, portable_key
 from anymul.torch._assignment import AccumulatorAssignment, Assignment, Datapath, FormatAssignment
 from anymul.torch._frozen import Frozen
-from anymul.torch._launch import Speed, speed_of
+from anymul.torch._launch import speed_of
+from anymul.torch._planning import Speed
 from anymul.torch._products import Product
 from anymul.torch._tracing import is_eager, is_exporting, warn
 from anymul.torch._weights import Encoding, encoding_of

@@ -8,7 +8,8 @@ from torch import Tensor
 from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._frozen import Frozen
 from anymul.torch._gradients import Backward
-from anymul.torch._launch import Speed, launch
+from anymul.torch._launch import launch
+from anymul.torch._planning import Speed
 from anymul.torch._products import Product
 
 

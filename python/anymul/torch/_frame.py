@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from anymul.torch._conversion import Conversion, Multiplication, Observer, Position, Tally
 from anymul.torch._frozen import Frozen
-from anymul.torch._launch import Speed
+from anymul.torch._planning import Speed
 from anymul.torch._products import MatrixProduct, Product
 from anymul.torch._tracing import warn
 

@@ -36,7 +36,7 @@ from anymul.torch._graphs import (
     update_arguments,
     value_of,
 )
-from anymul.torch._launch import memory_format
+from anymul.torch._planning import memory_format
 from anymul.torch._quantization import Codes
 
 _CONV2D, _MATMUL = torch.ops.anymul.conv2d.default, torch.ops.anymul.matmul.default

@@ -21,7 +21,7 @@ from anymul.torch._activations import is_large
 from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._frame import Frame
 from anymul.torch._gradients import Backward
-from anymul.torch._launch import matmul_output
+from anymul.torch._planning import matmul_output
 from anymul.torch._products import MatrixProduct
 from anymul.torch._quantization import Codes, is_integer
 from anymul.torch._tracing import is_exporting

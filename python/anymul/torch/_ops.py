@@ -17,7 +17,8 @@ from torch import Tensor
 
 import anymul
 from anymul.torch._arithmetic import Arithmetic
-from anymul.torch._launch import Ending, Window, launch, matmul_output, output_of, output_shape
+from anymul.torch._launch import launch
+from anymul.torch._planning import Ending, Window, matmul_output, output_of, output_shape
 from anymul.torch._tracing import is_exporting, untraced
 
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from anymul.torch import _ops
 from anymul.torch._arithmetic import Arithmetic
-from anymul.torch._launch import Window
+from anymul.torch._planning import Window
 
 STRAIGHT_THROUGH = "straight_through"
 

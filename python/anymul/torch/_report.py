@@ -8,7 +8,7 @@ from torch import Tensor
 
 from anymul.torch._conversion import Multiplication
 from anymul.torch._frame import joined
-from anymul.torch._launch import Speed
+from anymul.torch._planning import Speed
 from anymul.torch._sums import Gauge
 from anymul.torch._warnings import MASKED_BY_HAND, UNCALIBRATED, uncalibrated
 from anymul.torch._watching import Callee, Subject
