@@ -1,5 +1,6 @@
 """What `torch.compile` merges into converted layers, and that it changes no bit."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -365,6 +366,24 @@ def test_a_fused_model_follows_every_change():
         assert_same(results[-1], model(x))
     assert len(torch.stack(results).unique(dim=0)) == len(changes)
     assert [graph["+out_codes"] for graph in compiled.graphs] == [1, 1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("fuses", [True, False])
+@torch.no_grad()
+def test_a_write_that_only_the_version_tells_is_seen(fuses):
+    """As that of a `torch._foreach` operation on a GPU. Inductor's views lose the version."""
+    model, x = converted_function(
+        lambda x, w: functional.linear(x, w[2:]), (6, 5), (7, 5), multiplier=FLOAT
+    )
+    weights = model.values[0]
+    memory = (ctypes.c_float * weights.numel()).from_address(weights.data_ptr())
+    compiled = torch.compile(model, options={"pattern_matcher": fuses})
+    before = compiled(x)
+    memory[-1] += 1
+    torch.autograd.graph.increment_version(weights)
+    after = compiled(x)
+    assert not torch.equal(after, before)
+    assert_same(after, model(x))
 
 
 def test_training_has_the_same_gradients(device):

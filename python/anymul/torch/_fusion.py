@@ -119,6 +119,7 @@ class _Layer:
                 *(None, self._window, self._layout == torch.channels_last, False, 1.0, None),
                 given["keep_weights"],
                 *arithmetic,
+                given["parameter"],
             )
         self._node.meta = product.meta | self._node.meta
         replace(product, self._node)

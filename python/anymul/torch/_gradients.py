@@ -173,8 +173,8 @@ class Backward:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, w, _bias, *window = inputs[:-9]
-    key, x_range, w_range, gradient, _keep, x_format, w_format, sums, _fusion = inputs[-9:]
+    x, w, _bias, *window = inputs[:-10]
+    key, x_range, w_range, gradient, _keep, x_format, w_format, sums = inputs[-10:-2]
     product: Product = MatrixProduct()
     if window:
         stride, padding, dilation, groups = window

@@ -20,6 +20,7 @@ _lock = threading.Lock()
 # For each view of each live storage: the latest weights, and what they were made for.
 _kept: WeakKeyDictionary[UntypedStorage, dict[Hashable, tuple[Hashable, Weights]]]
 _kept = WeakKeyDictionary()
+_versions: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()  # as `follow` saw them
 _unwatchable: WeakSet[UntypedStorage] = WeakSet()
 
 
@@ -45,6 +46,17 @@ def kept_weights(w: Tensor, encoding: Encoding, axes: Axes, stream: int) -> Weig
             return None
         views[view] = (purpose, weights)
         return weights
+
+
+def follow(parameter: Tensor | None) -> None:
+    """For views of `parameter` that do not share its version counter, as Inductor's do not."""
+    if parameter is None or parameter.is_inference():
+        return
+    storage = parameter.untyped_storage()
+    with _lock:
+        if _versions.get(storage) != parameter._version:
+            _versions[storage] = parameter._version
+            _kept.pop(storage, None)
 
 
 def watch(w: Tensor) -> bool:

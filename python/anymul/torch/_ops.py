@@ -4,7 +4,7 @@ Both take floats and give floats of x's type. `multiplier` is a key or a multipl
 formats, an integer multiplier quantises x over `x_range`, and w over `w_range` or, without one,
 channel by channel. Among formats, only a static one has a range. A range of (0, 0) stands for the
 operand's own extremes. `keep_weights` says that w will come again, so that keeping its codes pays.
-`accumulator` is a key or an accumulator string. `fusion` is a result of `fusion_stamp`.
+`accumulator` is a key or an accumulator string. The last two are from `for_the_compiler`.
 
 Inductor replaces the calls that have a stamp by `anymul::fused`, after autograd has seen them.
 """
@@ -17,6 +17,7 @@ from torch import Tensor
 
 import anymul
 from anymul.torch._arithmetic import Arithmetic
+from anymul.torch._keeping import follow
 from anymul.torch._launch import launch
 from anymul.torch._planning import Ending, Window, matmul_output, output_of, output_shape
 from anymul.torch._tracing import is_exporting, untraced
@@ -40,10 +41,12 @@ def conv2d(
     w_format: str | None = None,
     accumulator: str | None = None,
     fusion: str | None = None,
+    parameter: Tensor | None = None,
 ) -> Tensor:
     """`padding` is (top, bottom, left, right)."""
     window = (tuple(stride), tuple(padding), tuple(dilation), groups)
     how = Arithmetic.of(multiplier, x_range, w_range, x_format, w_format, accumulator)
+    follow(parameter)
     return launch(window, x, w, bias, how, keep_weights)
 
 
@@ -61,9 +64,11 @@ def matmul(
     w_format: str | None = None,
     accumulator: str | None = None,
     fusion: str | None = None,
+    parameter: Tensor | None = None,
 ) -> Tensor:
     """`x @ w + bias`, on operands of two or more axes."""
     how = Arithmetic.of(multiplier, x_range, w_range, x_format, w_format, accumulator)
+    follow(parameter)
     return launch(None, x, w, bias, how, keep_weights)
 
 
@@ -75,11 +80,11 @@ def _conv2d_output(x: Tensor, w: Tensor, bias: Tensor | None, *options: Any) -> 
 matmul.register_fake(matmul_output)
 
 
-def fusion_stamp() -> str | None:
-    """Under `torch.compile` it turns fusing on, for the calls that are given it."""
-    if torch.compiler.is_dynamo_compiling() and not is_exporting():
-        return _stamp()
-    return None
+def for_the_compiler(w: Tensor, keep_weights: bool) -> tuple[str | None, Tensor | None]:
+    """Under `torch.compile`, the stamp that turns fusing on, and the parameter that w views."""
+    if not torch.compiler.is_dynamo_compiling() or is_exporting():
+        return None, None
+    return _stamp(), w._base if keep_weights else None
 
 
 @untraced
@@ -118,6 +123,7 @@ def fused(
     x_format: str | None,
     w_format: str | None,
     accumulator: str | None,
+    parameter: Tensor | None,
 ) -> Tensor:
     """Either product, then the residual, relu and quantising. It has no gradient.
 
@@ -128,6 +134,7 @@ def fused(
     ending, sizes = _ending(channels_last, relu, out_scale, out_codes), _window(window)
     if residual is not None:
         residual = residual.reshape(output_shape(sizes, x, w))
+    follow(parameter)
     return launch(sizes, x, w, bias, how, keep_weights, None, ending, residual)
 
 

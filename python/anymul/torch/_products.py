@@ -18,9 +18,9 @@ from anymul.torch._planning import Window
 STRAIGHT_THROUGH = "straight_through"
 
 
-def _settings(how: Arithmetic, gradient: str, keep: bool) -> tuple[object, ...]:
+def _settings(w: Tensor, how: Arithmetic, gradient: str, keep: bool) -> tuple[object, ...]:
     """The last arguments of both custom ops."""
-    return (*how[:3], gradient, keep, *how[3:], _ops.fusion_stamp())
+    return (*how[:3], gradient, keep, *how[3:], *_ops.for_the_compiler(w, keep))
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class MatrixProduct:
     def approximate(
         self, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, gradient: str, keep: bool
     ) -> Tensor:
-        out: Tensor = _ops.matmul(x, w, bias, *_settings(how, gradient, keep))
+        out: Tensor = _ops.matmul(x, w, bias, *_settings(w, how, gradient, keep))
         return out
 
     def x_adjoint(self, grad: Tensor, x: Tensor, w: Tensor, key: str | None = None) -> Tensor:
@@ -103,7 +103,7 @@ class Convolution:
     def approximate(
         self, x: Tensor, w: Tensor, bias: Tensor | None, how: Arithmetic, gradient: str, keep: bool
     ) -> Tensor:
-        out: Tensor = _ops.conv2d(x, w, bias, *self.window, *_settings(how, gradient, keep))
+        out: Tensor = _ops.conv2d(x, w, bias, *self.window, *_settings(w, how, gradient, keep))
         return out
 
     def x_adjoint(self, grad: Tensor, x: Tensor, w: Tensor, key: str | None = None) -> Tensor:
