@@ -2,11 +2,11 @@
 
 #include "measure/cpu_ceilings.hpp"
 #include "multiplier/model.hpp"
+#include "problem/details.hpp"
 
 #ifdef ANYMUL_CUDA
 #include "measure/cuda/ceilings.hpp"
 #include "measure/cuda/probes.hpp"
-#include "problem/details.hpp"
 #endif
 
 namespace anymul::cli {
