@@ -117,19 +117,24 @@ class RayCluster:
         assert network is not None
         return network
 
+    def _has_a_node(self) -> bool:
+        return _share_out(self._nodes(), self._use_gpus, None)[0] > 0
+
     def _wait_for_a_node(self) -> None:
-        """A worker's share of the cores depends on its node, so empty tasks ask for the first."""
-        if _share_out(self._nodes(), self._use_gpus, None)[0]:
+        """A worker's share of the cores depends on its node, so idle actors ask for the first."""
+        if self._has_a_node():
             return
         count, kind = self._count or 1, "GPU" if self._use_gpus else "CPU"
         _log.warning("the Ray cluster has no %s: asked for %d, and waiting for a node", kind, count)
-        task = self._ray.remote(num_cpus=int(not self._use_gpus), num_gpus=int(self._use_gpus))
-        requests = [task(lambda: None).remote() for _ in range(count)]
+        # Not tasks: cancelling one just as it ends can abort the calling process.
+        least = self._actor.options(num_cpus=int(not self._use_gpus), num_gpus=int(self._use_gpus))
+        stand_ins = [least.remote() for _ in range(count)]
         try:
-            self._ray.wait(requests)
+            while not self._has_a_node():
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
         finally:
-            for request in requests:
-                self._ray.cancel(request)
+            for actor in stand_ins:
+                self._ray.kill(actor)
 
     def _grow(self) -> None:
         """Starts workers for the nodes that have joined."""
