@@ -10,7 +10,7 @@ target_include_directories(anymul_objects PUBLIC ${PROJECT_SOURCE_DIR}/include $
 target_link_libraries(anymul_objects
   PUBLIC fmt::fmt hwy::hwy Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 # Without this, a loop that compares or truncates floats does not vectorise. No result changes.
-set_source_files_properties(cpu/simd/passes.cpp cpu/simd/steps.cpp
+set_source_files_properties(cpu/simd/gates.cpp cpu/simd/passes.cpp cpu/simd/steps.cpp
                             PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 # These take long to optimise, and gain nothing by it.
 set(mostly_json accumulator/saved.cpp multiplier/files/saved.cpp plan/tuning_file.cpp)
@@ -25,7 +25,7 @@ if(NOT ANYMUL_TESTS)
              ${CMAKE_CURRENT_SOURCE_DIR}/solver/backend.hpp)
   list(TRANSFORM common REPLACE ">$" "$<ANGLE-R>")
   target_precompile_headers(anymul_objects PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${common}>")
-  set_source_files_properties(${mostly_json} cpu/simd/passes.cpp cpu/simd/steps.cpp
+  set_source_files_properties(${mostly_json} cpu/simd/gates.cpp cpu/simd/passes.cpp cpu/simd/steps.cpp
                               PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endif()
 

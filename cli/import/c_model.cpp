@@ -182,7 +182,9 @@ Evaluated evaluate_c_model(const Source& source, const Workbench& workbench) {
   const Function function = choose_function(code, source);
   compile(source, function, workbench);
 
-  const auto hints_from = source.is_adder ? hints_from_adder_name : hints_from_name;
+  const auto hints_from = [&](std::string_view text) {
+    return source.is_adder ? hints_from_adder_name(text) : hints_from_name(text);
+  };
   NameHints name = hints_from(function.name);
   if (!name.widths) name = hints_from(std::filesystem::path(source.files[0]).stem().string());
   const auto stated = source.widths ? source.widths : name.widths;

@@ -46,6 +46,8 @@ struct CircuitCosts {
   std::optional<double> power_mw;
   std::optional<double> area_um2;
   std::optional<double> delay_ns;
+  /// The cell library that the figures are for. Those of two libraries do not compare.
+  std::string library{};
 
   friend bool operator==(const CircuitCosts&, const CircuitCosts&) = default;
 };
@@ -61,7 +63,7 @@ struct ErrorMetrics {
   double mse = 0;   ///< mean squared error
   double bias = 0;  ///< mean error
   bool commutative = true;
-  bool exhaustive = true;  ///< false above 2^24 operand pairs, where a fixed sample stands in
+  bool exhaustive = true;  ///< false where a fixed sample stands in for too many pairs
 };
 
 /// An integer core T(x, w) and an operand format. x is the activation and w the weight.

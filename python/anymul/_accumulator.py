@@ -87,6 +87,11 @@ class Accumulator:
     def delay_ns(self) -> float | None:
         return self._native.costs[2]
 
+    @property
+    def cell_library(self) -> str | None:
+        """The cell library that the costs are for, if that is known."""
+        return os.fsdecode(self._native.cell_library) or None
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a versioned file, by convention NAME.adder, whose path then names this."""
         self._native.save(os.fsencode(path))

@@ -50,7 +50,7 @@ class Metrics(TypedDict):
     """Mean error."""
     commutative: bool
     exhaustive: bool
-    """False above 2^24 operand pairs, where a fixed sample stands in."""
+    """False where a fixed sample stands in for too many operand pairs."""
     er: float
     """Error rate: `ep`."""
     med: float
@@ -205,8 +205,10 @@ class Multiplier:
         power_mw: float | None = None,
         area_um2: float | None = None,
         delay_ns: float | None = None,
+        cell_library: str | None = None,
     ) -> Multiplier:
-        return _wrap(self._native.with_costs(power_mw, area_um2, delay_ns))
+        library = os.fsencode(cell_library or "")
+        return _wrap(self._native.with_costs(power_mw, area_um2, delay_ns, library))
 
     def swapped(self) -> Multiplier:
         """The multiplier T(w, x)."""
@@ -225,6 +227,11 @@ class Multiplier:
     @property
     def costs(self) -> Costs:
         return Costs(*self._native.costs)
+
+    @property
+    def cell_library(self) -> str | None:
+        """The cell library that the costs are for, if that is known."""
+        return os.fsdecode(self._native.cell_library) or None
 
     @property
     def format(self) -> Format:

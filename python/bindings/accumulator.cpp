@@ -44,6 +44,8 @@ void bind_accumulator(nb::module_& module) {
            })
       .def_prop_ro("name", [](const Accumulator& self) { return bytes_of(self.name()); })
       .def_prop_ro("fingerprint", &Accumulator::fingerprint)
+      .def_prop_ro("cell_library",
+                   [](const Accumulator& self) { return bytes_of(self.costs().library); })
       .def_prop_ro("costs", [](const Accumulator& self) {
         const CircuitCosts& costs = self.costs();
         return std::tuple(costs.power_mw, costs.area_um2, costs.delay_ns);

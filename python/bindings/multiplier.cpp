@@ -59,8 +59,9 @@ auto costs_of(const Multiplier& multiplier) {
 }
 
 Multiplier with_costs(const Multiplier& multiplier, std::optional<double> power_mw,
-                      std::optional<double> area_um2, std::optional<double> delay_ns) {
-  return multiplier.with_costs({.power_mw = power_mw, .area_um2 = area_um2, .delay_ns = delay_ns});
+                      std::optional<double> area_um2, std::optional<double> delay_ns,
+                      const nb::bytes& library) {
+  return multiplier.with_costs({power_mw, area_um2, delay_ns, text_of(library)});
 }
 
 nb::list files_in(const nb::bytes& folder) {
@@ -101,11 +102,13 @@ void bind_multiplier(nb::module_& module) {
       .def("save", [](const Multiplier& self, const nb::bytes& path) { self.save(text_of(path)); })
       .def("with_name", [](const Multiplier& self,
                            const nb::bytes& name) { return self.with_name(text_of(name)); })
-      .def("with_costs", with_costs, "power_mw"_a, "area_um2"_a, "delay_ns"_a)
+      .def("with_costs", with_costs, "power_mw"_a, "area_um2"_a, "delay_ns"_a, "library"_a)
       .def("swapped", &Multiplier::swapped)
       .def_prop_ro("name", [](const Multiplier& self) { return bytes_of(self.name()); })
       .def_prop_ro("reading", [](const Multiplier& self) { return bytes_of(self.reading()); })
       .def_prop_ro("costs", costs_of)
+      .def_prop_ro("cell_library",
+                   [](const Multiplier& self) { return bytes_of(self.costs().library); })
       .def_prop_ro("format", &Multiplier::format)
       .def_prop_ro("x_bits", &Multiplier::x_bits)
       .def_prop_ro("w_bits", &Multiplier::w_bits)

@@ -6,6 +6,7 @@
 #include "accumulator/details.hpp"
 #include "arithmetic/option_table.hpp"
 #include "core/fail.hpp"
+#include "multiplier/model.hpp"
 
 namespace anymul {
 namespace {
@@ -106,6 +107,7 @@ Features Datapath::features() const {
   used.add(Feature::ordered_sums, options.precision == Precision::ordered && !integers);
   used.add(Feature::coded_floats, x.element.exists() && !has_ports);
   used.add(Feature::accumulator, !options.accumulator.details().is_exact() || start.has_value());
+  used.add(Feature::netlist, options.multiplier.model().core().kind == CoreKind::netlist);
   used.add(Feature::zero_points,
            x.codes.zero_point != 0 || w.codes.zero_point != 0 || w_zero_point.has_value());
   used.add(Feature::alpha, has_alpha);

@@ -33,6 +33,8 @@ std::string_view name_of(Feature feature) {
       return "scales that change along a sum";
     case Feature::accumulator:
       return "accumulators, or a start";
+    case Feature::netlist:
+      return "multipliers that are kept as netlists";
     case Feature::zero_points:
       return "zero points";
     case Feature::alpha:

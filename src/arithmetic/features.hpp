@@ -26,6 +26,7 @@ enum class Feature : std::uint8_t {
   coded_floats,  ///< operands of a float product that are stored as a format's codes
   group_scales,  ///< that change along a sum
   accumulator,   ///< other than the exact one, or a start
+  netlist,       ///< a multiplier that is kept as gates
   // Steps of the epilogue.
   zero_points,
   alpha,
@@ -85,10 +86,11 @@ inline constexpr Features kEveryProduct{Feature::exact_floats, Feature::exact_in
 /// What is over and done with once a sum is finished. Every other feature, a new one too, counts as
 /// a step of the epilogue, and so turns off the shortcuts that skip those.
 inline constexpr Features kSumFeatures =
-    kEveryProduct |
-    Features{Feature::float_ports,  Feature::float64,      Feature::quantized_operands,
-             Feature::wide_codes,   Feature::wide_sums,    Feature::ordered_sums,
-             Feature::coded_floats, Feature::group_scales, Feature::accumulator};
+    kEveryProduct | Features{Feature::float_ports,        Feature::float64,
+                             Feature::quantized_operands, Feature::wide_codes,
+                             Feature::wide_sums,          Feature::ordered_sums,
+                             Feature::coded_floats,       Feature::group_scales,
+                             Feature::accumulator,        Feature::netlist};
 
 /// The steps of an epilogue without formats.
 inline constexpr Features kFilterSteps{Feature::zero_points,

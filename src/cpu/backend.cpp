@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/device.hpp"
+#include "cpu/netlist.hpp"
 #include "cpu/passes.hpp"
 #include "cpu/project.hpp"
 #include "cpu/solvers.hpp"
@@ -46,8 +47,8 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend() {
     solvers_.assign(cpu::solvers().begin(), cpu::solvers().end());
-    solvers_.insert(solvers_.end(),
-                    {stepwise::kClosedFormSolver, stepwise_solver(), reference::solver});
+    solvers_.insert(solvers_.end(), {stepwise::kClosedFormSolver, stepwise_solver(),
+                                     netlist_solver(), reference::solver});
   }
 
   int device_count() const override { return 1; }

@@ -75,6 +75,8 @@ std::unique_ptr<Kernel> build(const Task& task, const DeviceInfo& device,
 
 }  // namespace
 
-Solver stepwise_solver() { return {"stepwise", stepwise::kSupported, offer, build}; }
+Solver stepwise_solver() {
+  return {"stepwise", stepwise::kSupported | Features{Feature::netlist}, offer, build};
+}
 
 }  // namespace anymul::cpu

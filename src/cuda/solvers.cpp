@@ -5,6 +5,7 @@
 #include "cuda/cuda_core/direct/solver.hpp"
 #include "cuda/cuda_core/gemv/solver.hpp"
 #include "cuda/cuda_core/lookup/solver.hpp"
+#include "cuda/cuda_core/netlist/solver.hpp"
 #include "cuda/cuda_core/per_product/solver.hpp"
 #include "cuda/cuda_core/stepwise/solver.hpp"
 #include "cuda/tensor_core/hopper/own_sums.hpp"
@@ -27,6 +28,7 @@ std::span<const Solver> solvers() {
       stepwise::kClosedFormSolver,
       stepwise_solver(),
       hopper::own_sums_solver(),
+      netlist_solver(),
   };
   return list;
 }

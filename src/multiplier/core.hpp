@@ -19,6 +19,7 @@ enum class CoreKind : std::uint8_t {
   kulkarni = 6,
   lmul = 7,
   terms = 8,
+  netlist = 9,  ///< parameters are the counts of gates and of outputs
 };
 
 struct Core {
@@ -165,6 +166,14 @@ struct TermsCore {
   }
 };
 
+/// Gates, as multiplier/circuits/netlist.hpp describes them. No kernel on a device runs this: the
+/// planner keeps such a core to the solvers that list `Feature::netlist`.
+struct NetlistCore {
+  Core core;
+
+  std::uint64_t operator()(std::uint32_t x, std::uint32_t w) const;
+};
+
 /// Calls `visitor` with the function object of `core`. Not for `exact`.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
@@ -193,6 +202,12 @@ ANYMUL_HD decltype(auto) visit_core(const Core& core, Visitor&& visitor) {
       return visitor(LMulCore{core.x_bits - 1, second, first != 0});
     case CoreKind::terms:
       return visitor(TermsCore{core.data, first, core.x_bits});
+    case CoreKind::netlist:
+#ifndef __CUDA_ARCH__
+      return visitor(NetlistCore{core});
+#else
+      break;
+#endif
   }
   return visitor(TruncCore{core.x_bits, first});
 }

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <random>
+#include <vector>
 
 #include "anymul/multiplier.hpp"
+#include "multiplier/circuits/simulator.hpp"
 #include "multiplier/limits.hpp"
 #include "multiplier/model.hpp"
 #include "multiplier/ports.hpp"
@@ -36,18 +39,19 @@ class Tally {
     }
   }
 
-  void add(const Core& core, std::uint32_t x, std::uint32_t w) {
+  void add(const Core& core, std::uint32_t x, std::uint32_t w, std::uint64_t product,
+           std::uint64_t turned) {
     const bool is_signed = core.format == OperandFormat::signed_int;
     const std::int64_t a = operand_value(x, core.x_bits, is_signed);
     const std::int64_t b = operand_value(w, core.w_bits, is_signed);
-    const std::uint64_t product = AnyCore{core}(x, w);
     // Only the float format's products, which are never negative, can exceed int64.
     const long double value = core.format == OperandFormat::floating
                                   ? static_cast<long double>(product)
                                   : static_cast<long double>(static_cast<std::int64_t>(product));
-    add(value, static_cast<long double>(a) * b,
-        metrics_.commutative && product == AnyCore{core}(w, x));
+    add(value, static_cast<long double>(a) * b, product == turned);
   }
+
+  [[nodiscard]] bool may_commute() const { return metrics_.commutative; }
 
   [[nodiscard]] ErrorMetrics means() const {
     ErrorMetrics means = metrics_;
@@ -62,6 +66,54 @@ class Tally {
   double count_ = 0;
   double finite_count_ = 0;
   double nonzero_count_ = 0;
+};
+
+/// Tallies pairs in batches, since a netlist takes as long for one pair as for thousands.
+class CoreTally {
+ public:
+  explicit CoreTally(const Core& core) : core_(core), tally_(core.x_bits == core.w_bits) {
+    if (core.kind == CoreKind::netlist) {
+      simulator_.emplace(Netlist::of(core), core.format == OperandFormat::signed_int);
+    }
+  }
+
+  void add(std::uint32_t x, std::uint32_t w) {
+    x_[count_] = x;
+    w_[count_] = w;
+    if (++count_ == kSlotLanes) flush();
+  }
+
+  ErrorMetrics means() {
+    flush();
+    return tally_.means();
+  }
+
+ private:
+  using Patterns = std::vector<std::uint32_t>;
+
+  std::vector<std::uint64_t> products_of(const Patterns& x, const Patterns& w) {
+    std::vector<std::uint64_t> products(kSlotLanes);
+    if (simulator_) {
+      simulator_->pairs(x.data(), w.data(), products.data());
+    } else {
+      for (int i = 0; i < count_; ++i) products[i] = AnyCore{core_}(x[i], w[i]);
+    }
+    return products;
+  }
+
+  void flush() {
+    const auto products = products_of(x_, w_);
+    const auto turned = tally_.may_commute() ? products_of(w_, x_) : products;
+    for (int i = 0; i < count_; ++i) tally_.add(core_, x_[i], w_[i], products[i], turned[i]);
+    count_ = 0;
+  }
+
+  Core core_;
+  Tally tally_;
+  std::optional<Simulator> simulator_;
+  Patterns x_ = Patterns(kSlotLanes);
+  Patterns w_ = Patterns(kSlotLanes);
+  int count_ = 0;
 };
 
 ErrorMetrics port_metrics(const Multiplier::Model& model) {
@@ -85,6 +137,7 @@ ErrorMetrics port_metrics(const Multiplier::Model& model) {
 }  // namespace
 
 ErrorMetrics Multiplier::metrics() const {
+  if (label().metrics) return *label().metrics;
   const Core& core = model().core();
   if (core.format == OperandFormat::native) return {};
   if (core.format == OperandFormat::float_ports) return port_metrics(model());
@@ -96,9 +149,9 @@ ErrorMetrics Multiplier::metrics() const {
     const std::uint64_t above = std::uint64_t{1} << free;
     return static_cast<std::uint32_t>((bits & (above - 1)) + fixed_bits * above);
   };
-  Tally tally(core.x_bits == core.w_bits);
+  CoreTally tally(core);
   const auto add = [&](std::uint64_t pair) {
-    tally.add(core, operand(pair >> w_free, x_free), operand(pair, w_free));
+    tally.add(operand(pair >> w_free, x_free), operand(pair, w_free));
   };
 
   const bool exhaustive = x_free + w_free <= 2 * kMaxTableBits;

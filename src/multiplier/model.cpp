@@ -60,6 +60,10 @@ std::uint64_t largest_product_of(const Core& core, std::span<const std::int32_t>
   if (core.kind == CoreKind::terms) {
     return static_cast<std::uint64_t>(bound_of_sum(unpack_terms(core)));
   }
+  if (core.kind == CoreKind::netlist) {
+    const std::uint64_t patterns = std::uint64_t{1} << core.parameters[1];
+    return core.format == OperandFormat::signed_int ? patterns / 2 : patterns - 1;
+  }
   if (core.format == OperandFormat::signed_int) {
     return std::uint64_t{1} << (core.x_bits + core.w_bits - 1);
   }

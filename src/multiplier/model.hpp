@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -57,9 +58,11 @@ class Multiplier::Model : public std::enable_shared_from_this<Model> {
 /// Everything about a multiplier that is not its arithmetic.
 struct Multiplier::Label {
   std::string name;
-  std::string definition;  ///< the string that gives this built-in; empty for a table or terms
+  std::string definition;  ///< the string that gives this built-in; empty for any other core
   std::string reading;
   CircuitCosts costs;
+  /// From a run over all pairs, where those are too many to run again.
+  std::optional<ErrorMetrics> metrics;
 };
 
 /// The single term of an exact product of two bytes.

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "multiplier/builtins.hpp"
+#include "multiplier/circuits/netlist.hpp"
 #include "multiplier/costs.hpp"
 #include "multiplier/factorize/closed_form.hpp"
 #include "multiplier/files/load.hpp"
@@ -17,18 +18,6 @@
 
 namespace anymul {
 namespace {
-
-void check_operands(std::string_view what, int x_bits, int w_bits, OperandFormat format, int most) {
-  if (format == OperandFormat::native || format == OperandFormat::float_ports) {
-    fail("{} cannot have the {} format", what, to_string(format));
-  }
-  if (std::min(x_bits, w_bits) < 1 || std::max(x_bits, w_bits) > most) {
-    fail("{} takes operands of 1 to {} bits, not {} and {}", what, most, x_bits, w_bits);
-  }
-  if (format == OperandFormat::floating && x_bits != w_bits) {
-    fail("the float format needs operands of one width, not {} and {} bits", x_bits, w_bits);
-  }
-}
 
 /// Tries every pair of operands up to 12 bits each, and an even grid of them above that.
 void refuse_negative_products(const Core& core) {
@@ -187,6 +176,9 @@ Multiplier Multiplier::swapped() const {
     std::vector<Term> terms = unpack_terms(core);
     for (Term& term : terms) std::swap(term.x, term.w);
     return {from_terms(terms, core.w_bits, core.x_bits, core.format).model_, label};
+  }
+  if (core.kind == CoreKind::netlist) {
+    return {multiplier_from_netlist(Netlist::of(core).swapped(), core.format).model_, label};
   }
   label.definition = toggle_swap(label.definition);
   return {Multiplier(label.definition).model_, label};

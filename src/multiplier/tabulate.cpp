@@ -3,7 +3,21 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/fail.hpp"
+
 namespace anymul {
+
+void check_operands(std::string_view what, int x_bits, int w_bits, OperandFormat format, int most) {
+  if (format == OperandFormat::native || format == OperandFormat::float_ports) {
+    fail("{} cannot have the {} format", what, to_string(format));
+  }
+  if (std::min(x_bits, w_bits) < 1 || std::max(x_bits, w_bits) > most) {
+    fail("{} takes operands of 1 to {} bits, not {} and {}", what, most, x_bits, w_bits);
+  }
+  if (format == OperandFormat::floating && x_bits != w_bits) {
+    fail("the float format needs operands of one width, not {} and {} bits", x_bits, w_bits);
+  }
+}
 
 std::vector<std::int64_t> tabulate(const Core& core) {
   std::vector<std::int64_t> table(std::size_t{1} << (core.x_bits + core.w_bits));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "multiplier/core.hpp"
@@ -18,6 +19,9 @@ constexpr bool has_unsigned_core(OperandFormat format) {
 constexpr std::int64_t operand_value(std::int64_t pattern, int bits, bool is_signed) {
   return is_signed && (pattern >> (bits - 1)) != 0 ? pattern - (std::int64_t{1} << bits) : pattern;
 }
+
+/// Throws unless `what` can have this format, and operands of 1 to `most` bits.
+void check_operands(std::string_view what, int x_bits, int w_bits, OperandFormat format, int most);
 
 /// `[x << w_bits | w]`.
 std::vector<std::int64_t> tabulate(const Core& core);

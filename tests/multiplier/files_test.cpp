@@ -360,7 +360,7 @@ TEST(SavedMultiplier, Version1KeepsOpening) {
 
   EXPECT_TRUE(is_refused("damaged", "t", std::string(table).replace(table.size() - 4, 1, "\2")));
   EXPECT_TRUE(is_refused("15 bytes of data", "t", table.substr(0, table.size() - 1)));
-  EXPECT_TRUE(is_refused("version \"3\"", "t", std::string(table).replace(18, 1, "3")));
+  EXPECT_TRUE(is_refused("version \"4\"", "t", std::string(table).replace(18, 1, "4")));
 }
 
 TEST(TableFiles, TheLargestLoadsAndLargerIsRefusedUnread) {

@@ -8,6 +8,7 @@
 #include "support/check.hpp"
 #include "support/environment.hpp"
 #include "support/kinds.hpp"
+#include "support/netlists.hpp"
 
 namespace anymul::test {
 namespace {
@@ -112,6 +113,10 @@ TEST_P(Property, EverySolverAcceptsSomeCase) {
     const TensorSpec square = TensorSpec::dense(dtype, {64, 64}, device());
     problems.push_back(Problem::matmul({square, square}, {.accumulator = accumulator}));
   }
+  const TensorSpec codes = TensorSpec::dense(DType::u16, {8, 8}, device());
+  problems.push_back(Problem::matmul(
+      {codes, codes},
+      {.multiplier = multiplier_from_netlist(or_array(9, 9, 2), OperandFormat::unsigned_int)}));
   for (const std::string& solver : solver_names(device())) {
     const bool accepts = std::ranges::any_of(problems, [&](const Problem& problem) {
       const Algorithm first = algorithms(problem, {solver}).front();

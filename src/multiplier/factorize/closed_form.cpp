@@ -99,6 +99,7 @@ std::optional<std::vector<ClosedFormTerm>> closed_form_terms(const Core& core) {
     case CoreKind::terms:
       return user_terms(core);
     case CoreKind::table:
+    case CoreKind::netlist:
     case CoreKind::mitchell:
       break;
   }

@@ -22,6 +22,7 @@ constexpr std::pair<std::string_view, FileKind> kExtensions[] = {
     {".h", FileKind::c_header},   {".hpp", FileKind::c_header},  {".cuh", FileKind::c_header},
     {".c", FileKind::c_source},   {".cc", FileKind::cpp_source}, {".cpp", FileKind::cpp_source},
     {".v", FileKind::verilog},    {".sv", FileKind::verilog},    {".blif", FileKind::blif},
+    {".vhd", FileKind::vhdl},     {".vhdl", FileKind::vhdl},
 };
 
 /// Text files serve many purposes, so they must start like a table. A file that cannot be read is

@@ -17,6 +17,7 @@ enum class FileKind : std::uint8_t {
   c_source,
   cpp_source,
   verilog,
+  vhdl,
   blif,
 };
 

@@ -7,6 +7,7 @@
 #include "io/file.hpp"
 #include "io/npy_format.hpp"
 #include "io/text.hpp"
+#include "multiplier/circuits/netlist.hpp"
 #include "multiplier/files/binary_tables.hpp"
 #include "multiplier/files/c_source.hpp"
 #include "multiplier/files/file_kind.hpp"
@@ -34,7 +35,7 @@ FileOptions read_options(std::string_view text) {
   OptionList list(text);
   const std::string_view sign = list.one_of({"unsigned", "signed", "signmag"});
   const std::string_view indexing = list.one_of({"twos", "offset"});
-  const auto frac = list.integer("frac", 1, kMaxTableBits);
+  const auto frac = list.integer("frac", 1, kFp32SignificandBits);
   const auto bits = list.value("bits");
   FileOptions options{.swap = list.flag("swap"), .text = list.to_string()};
   list.refuse_unknown();
@@ -71,7 +72,16 @@ void check_widths(const Widths& found, const FileOptions& options) {
   }
 }
 
-/// For a file that states its own format. An unsigned table can still take another.
+Multiplier in_format(const Multiplier& multiplier, OperandFormat format) {
+  const Core& core = multiplier.model().core();
+  if (core.kind == CoreKind::netlist) return multiplier_from_netlist(Netlist::of(core), format);
+  if (std::max(core.x_bits, core.w_bits) > kMaxTableBits && core.kind == CoreKind::terms) {
+    return Multiplier::from_terms(unpack_terms(core), core.x_bits, core.w_bits, format);
+  }
+  return Multiplier::from_table(multiplier.table(), core.x_bits, core.w_bits, format);
+}
+
+/// For a file that states its own format. An unsigned core can still take another.
 Multiplier apply_format(const Multiplier& multiplier, const FileOptions& options) {
   check_widths({multiplier.x_bits(), multiplier.w_bits()}, options);
   if (options.indexing) fail("twos and offset do not apply to this kind of file");
@@ -81,10 +91,10 @@ Multiplier apply_format(const Multiplier& multiplier, const FileOptions& options
     fail("it is a multiplier in the {} format, and cannot be read as {}",
          to_string(multiplier.format()), to_string(format));
   }
-  return Multiplier::from_table(multiplier.table(), multiplier.x_bits(), multiplier.w_bits(),
-                                format)
-      .with_name(multiplier.name())
-      .with_costs(multiplier.costs());
+  Multiplier::Label label{.name = multiplier.name(), .costs = multiplier.costs()};
+  // The float format's errors are over fewer operands.
+  if (format != OperandFormat::floating) label.metrics = multiplier.label().metrics;
+  return {in_format(multiplier, format).model().shared_from_this(), label};
 }
 
 /// Applies `swap`, and records the options in the name and how the file was read.
@@ -133,6 +143,7 @@ StoredTable parse_table(FileKind kind, std::string_view bytes,
     case FileKind::cpp_source:
       return parse_c_table(plain_text(bytes), expected);
     case FileKind::verilog:
+    case FileKind::vhdl:
     case FileKind::blif:
       fail("it is a circuit; `anymul import` turns it into a multiplier");
     default:
@@ -169,6 +180,9 @@ Multiplier parse_multiplier_file(const std::string& path, std::string_view bytes
       return finish(apply_format(multiplier->with_name(stem), given), given,
                     "an ApproxTrain table");
     }
+  }
+  if (given.widths && given.widths->x > kMaxTableBits) {
+    fail("frac must be from 1 to {} for a table, not {}", kMaxTableBits, given.widths->x);
   }
   const auto expected = given.widths ? given.widths : hints_from_name(stem).widths;
   return from_stored(parse_table(kind, bytes, expected), stem, given);

@@ -41,6 +41,7 @@ class Interpretation {
       : stored_(&stored), indexing_(indexing), wrap_bits_(wrap_bits) {}
 
   [[nodiscard]] Indexing indexing() const { return indexing_; }
+  [[nodiscard]] int wrap_bits() const { return wrap_bits_; }
   [[nodiscard]] bool is_signed() const { return indexing_ != Indexing::unsigned_int; }
 
   /// The mean error over the mean product, so a table of zeros scores 1. From an odd-stepped grid
@@ -231,7 +232,8 @@ Reading choose_reading(const StoredTable& stored, const ReadingHints& hints) {
     explanation += fmt::format(", although {} is much closer to true multiplication",
                                name_of(closest->indexing()));
   }
-  return {sign.value, is_contradicted, chosen.table(), explanation};
+  return {sign.value,  is_contradicted,   chosen.table(),
+          explanation, chosen.indexing(), chosen.wrap_bits()};
 }
 
 }  // namespace anymul

@@ -21,6 +21,8 @@ struct Reading {
   bool is_contradicted = false;     ///< another reading is clearly closer to true multiplication
   std::vector<std::int64_t> table;  ///< as `Multiplier::from_table` takes it
   std::string explanation;
+  Indexing indexing = Indexing::unsigned_int;
+  int wrap_bits = 0;  ///< if not 0, each value was the pattern of that many bits of its product
 };
 
 /// Trusts the options, then the file's name and type, then the one reading that is clearly closest

@@ -26,6 +26,7 @@ inline std::string header_line(nlohmann::json header, const CircuitCosts& costs,
   for (const auto& [key, cost] : kCostNames) {
     if (const auto& value = costs.*cost) header[key] = *value;
   }
+  if (!costs.library.empty()) header["library"] = costs.library;
   std::string line = header.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
   if (line.size() > kLongestHeader) fail("the {}'s name is too long to save", owner);
   return line;
@@ -36,6 +37,7 @@ inline CircuitCosts costs_in(const nlohmann::json& header) {
   for (const auto& [key, cost] : kCostNames) {
     if (header.contains(key)) costs.*cost = header.at(key).get<double>();
   }
+  costs.library = header.value("library", "");
   return costs;
 }
 

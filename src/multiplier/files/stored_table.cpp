@@ -9,7 +9,7 @@
 
 namespace anymul {
 
-NameHints hints_from_name(std::string_view stem) {
+NameHints hints_from_name(std::string_view stem, int most_bits) {
   const std::string_view prefix = "mul";
   for (auto at = stem.find(prefix); at != std::string_view::npos; at = stem.find(prefix, at + 1)) {
     const std::string_view rest = stem.substr(at + prefix.size());
@@ -17,16 +17,17 @@ NameHints hints_from_name(std::string_view stem) {
     if (end == std::string_view::npos || (rest[end] != 's' && rest[end] != 'u')) continue;
     // In "mul8square" the letter starts a word.
     if (end + 1 < rest.size() && rest[end + 1] >= 'a' && rest[end + 1] <= 'z') continue;
-    if (const auto widths = parse_widths(rest.substr(0, end))) return {widths, rest[end] == 's'};
+    if (const auto widths = parse_widths(rest.substr(0, end), most_bits))
+      return {widths, rest[end] == 's'};
   }
   return {};
 }
 
-std::optional<Widths> parse_widths(std::string_view text) {
+std::optional<Widths> parse_widths(std::string_view text, int most_bits) {
   const bool has_two = text.find('x') != std::string_view::npos;
   const auto x = parse_number<int>(take_until(text, 'x'));
   const auto w = has_two ? parse_number<int>(text) : x;
-  if (!x || !w || std::min(*x, *w) < 1 || std::max(*x, *w) > kMaxTableBits) return std::nullopt;
+  if (!x || !w || std::min(*x, *w) < 1 || std::max(*x, *w) > most_bits) return std::nullopt;
   return Widths{*x, *w};
 }
 

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "multiplier/limits.hpp"
+
 namespace anymul {
 
 /// The bits of the operands that index a file's rows and columns.
@@ -46,10 +48,10 @@ struct NameHints {
   std::optional<bool> is_signed;
 };
 
-NameHints hints_from_name(std::string_view stem);
+NameHints hints_from_name(std::string_view stem, int most_bits = kMaxTableBits);
 
 /// Reads "8" or "8x4".
-std::optional<Widths> parse_widths(std::string_view text);
+std::optional<Widths> parse_widths(std::string_view text, int most_bits = kMaxTableBits);
 
 /// The bits that index `count` rows or columns, if that many make a table's side.
 std::optional<int> side_bits(std::size_t count);

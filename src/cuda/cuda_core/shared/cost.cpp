@@ -25,6 +25,7 @@ double instructions_per_product(const Task& task, const GpuCosts& costs) {
     case CoreKind::drum:
     case CoreKind::kulkarni:
     case CoreKind::lmul:
+    case CoreKind::netlist:
       break;
   }
   return costs.simple_core_product;
