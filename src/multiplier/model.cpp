@@ -13,6 +13,7 @@
 
 #include "core/digest.hpp"
 #include "multiplier/factorize/byte_terms.hpp"
+#include "multiplier/factorize/digits.hpp"
 #include "multiplier/factorize/float_terms.hpp"
 #include "multiplier/factorize/port_terms.hpp"
 #include "multiplier/limits.hpp"
@@ -104,26 +105,13 @@ std::string fingerprint_of(const Core& core, std::span<const std::int32_t> data)
   return digest.hex();
 }
 
-ByteTerms exact_terms(bool x_is_signed, bool w_is_signed) {
-  const int x_offset = x_is_signed ? 0 : 128;
-  ByteTerms exact;
-  ByteTerm& term = exact.terms.emplace_back();
-  term.w_is_signed = w_is_signed;
-  for (int code = 0; code < kByteCodes; ++code) {
-    term.x[code] = static_cast<std::int8_t>(code - x_offset);
-    term.w[code] = static_cast<std::uint8_t>(code);
-    exact.w_only[code] =
-        std::int64_t{x_offset} * (w_is_signed ? static_cast<std::int8_t>(code) : code);
-  }
-  return exact;
-}
-
 }  // namespace
 
 struct Multiplier::Model::Derived {
   Lazy<std::uint64_t> largest_product;
   Lazy<std::vector<std::int32_t>> byte_table;
   Lazy<std::optional<ByteTerms>> byte_terms;
+  Lazy<std::optional<ByteTerms>> digit_terms;
   Lazy<std::optional<FloatTerms>> float_terms;
   Lazy<std::vector<float>> port_products;
   Lazy<std::optional<PortTerms>> port_terms;
@@ -176,6 +164,11 @@ const ByteTerms* Multiplier::Model::byte_terms() const {
   return terms ? &*terms : nullptr;
 }
 
+const ByteTerms* Multiplier::Model::digit_terms() const {
+  const auto& terms = derived_->digit_terms.get([&] { return find_digit_terms(core_); });
+  return terms ? &*terms : nullptr;
+}
+
 const FloatTerms* Multiplier::Model::float_terms() const {
   const auto& terms = derived_->float_terms.get([&] { return find_float_terms(core_); });
   return terms ? &*terms : nullptr;
@@ -204,13 +197,6 @@ std::shared_ptr<const Multiplier::Model> Multiplier::Model::with_absent_code() c
 
 const std::string& Multiplier::Model::fingerprint() const {
   return derived_->fingerprint.get([&] { return fingerprint_of(core_, data_); });
-}
-
-const ByteTerms& exact_byte_terms(bool x_is_signed, bool w_is_signed) {
-  static const std::array<ByteTerms, 4> terms = {exact_terms(false, false),
-                                                 exact_terms(false, true), exact_terms(true, false),
-                                                 exact_terms(true, true)};
-  return terms[(x_is_signed ? 2 : 0) + (w_is_signed ? 1 : 0)];
 }
 
 }  // namespace anymul

@@ -34,6 +34,8 @@ class Multiplier::Model : public std::enable_shared_from_this<Model> {
   [[nodiscard]] std::span<const std::int32_t> byte_table() const;
   /// Checked against the whole byte table. Null if it does not separate.
   [[nodiscard]] const ByteTerms* byte_terms() const;
+  /// The same for all the codes of an integer format of any width.
+  [[nodiscard]] const ByteTerms* digit_terms() const;
   /// Null unless this is a float multiplier that separates.
   [[nodiscard]] const FloatTerms* float_terms() const;
 
@@ -64,8 +66,5 @@ struct Multiplier::Label {
   /// From a run over all pairs, where those are too many to run again.
   std::optional<ErrorMetrics> metrics;
 };
-
-/// The single term of an exact product of two bytes.
-const ByteTerms& exact_byte_terms(bool x_is_signed, bool w_is_signed);
 
 }  // namespace anymul

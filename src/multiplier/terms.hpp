@@ -7,14 +7,16 @@
 
 namespace anymul {
 
-/// Byte tables and byte terms are indexed by the low byte of a masked code.
+/// Byte tables are indexed by the low byte of a masked code. So are byte terms, but those of wider
+/// codes have a higher power of two of entries, and take as many more bits.
 inline constexpr int kByteCodes = 256;
 
 struct ByteTerm {
-  std::array<std::int8_t, kByteCodes> x{};
-  std::array<std::uint8_t, kByteCodes> w{};  ///< two's complement if `w_is_signed`
+  std::vector<std::int8_t> x;
+  std::vector<std::uint8_t> w;  ///< two's complement if `w_is_signed`
   bool w_is_signed = true;
   int shift = 0;
+  int largest_product = 0;  ///< of the two factors, in magnitude
 };
 
 /// T(x, w) = w_only[w] + the sum of term.x[x] * term.w[w] * 2^term.shift.
@@ -23,8 +25,13 @@ struct ByteTerm {
 /// shifted left between them can hold the sum. There may be none.
 struct ByteTerms {
   std::vector<ByteTerm> terms;
-  std::array<std::int64_t, kByteCodes> w_only{};
+  std::vector<std::int64_t> w_only;
 };
+
+/// More would be slower than a look-up or a product of its own.
+inline constexpr int kMostByteTerms = 128;
+/// A phase is a run of terms with one shift and one type of w.
+inline constexpr int kMostPhases = 16;
 
 /// Factors are indexed by the significand without its leading one. An operand ±1.m * 2^e lifts to
 /// ±2^e * factor[m], and zero to zero.

@@ -1,8 +1,19 @@
 #include "solver/task.hpp"
 
+#include "multiplier/factorize/digits.hpp"
 #include "multiplier/model.hpp"
 
 namespace anymul {
+namespace {
+
+CodeRange range_of(const OperandType& type) {
+  if (type.quantized) return {type.codes.min, type.codes.max};
+  const std::int32_t count = size_of(type.dtype) == 1 ? 1 << 8 : 1 << 16;
+  const bool is_unsigned = type.dtype == DType::u8 || type.dtype == DType::u16;
+  return is_unsigned ? CodeRange{0, count - 1} : CodeRange{-count / 2, count / 2 - 1};
+}
+
+}  // namespace
 
 Features Task::features() const {
   // A task that stands for part of another has an epilogue of its own.
@@ -14,9 +25,9 @@ Features Task::features() const {
 }
 
 const ByteTerms* Task::byte_terms() const {
-  if (!byte_codes) return nullptr;
-  if (datapath.is_exact()) return &exact_byte_terms(datapath.x.is_signed(), datapath.w.is_signed());
-  return multiplier().model().byte_terms();
+  if (is_exact()) return &exact_byte_terms(range_of(datapath.x), range_of(datapath.w));
+  const Multiplier::Model& model = multiplier().model();
+  return byte_codes ? model.byte_terms() : model.digit_terms();
 }
 
 void Task::lay_out_code_sums() {

@@ -82,7 +82,7 @@ struct Task {
   [[nodiscard]] bool sums_fit_int32() const {
     return static_cast<double>(geometry.depth()) * largest_product < 0x1p31;
   }
-  /// Of the multiplier, or of the exact product. Null without `byte_codes`, or if there are none.
+  /// Of the multiplier, or of the exact product. Null if there are none. For integers only.
   [[nodiscard]] const ByteTerms* byte_terms() const;
 
   /// Adds the sums of codes that the epilogue's zero points need, for the present geometry.

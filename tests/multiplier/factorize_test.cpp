@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 #include <set>
 
 #include "anymul/multiplier.hpp"
+#include "multiplier/factorize/digits.hpp"
 #include "multiplier/helpers.hpp"
 #include "multiplier/model.hpp"
 #include "multiplier/product.hpp"
@@ -59,6 +61,9 @@ TEST(ByteTerms, BuiltInsNeedNoMoreThanTheirClosedForms) {
 }
 
 TEST(ByteTerms, OfExactProducts) {
+  const auto byte_range = [](bool is_signed) {
+    return is_signed ? CodeRange{-128, 127} : CodeRange{0, 255};
+  };
   for (const bool x_is_signed : {false, true}) {
     for (const bool w_is_signed : {false, true}) {
       std::vector<std::int32_t> table;
@@ -68,9 +73,78 @@ TEST(ByteTerms, OfExactProducts) {
                           (w_is_signed ? static_cast<std::int8_t>(w) : w));
         }
       }
-      expect_terms_give(exact_byte_terms(x_is_signed, w_is_signed), table);
+      expect_terms_give(exact_byte_terms(byte_range(x_is_signed), byte_range(w_is_signed)), table);
     }
   }
+}
+
+/// On the extreme codes and on drawn ones.
+template <class Product>
+void expect_digits_give(const ByteTerms& terms, CodeRange x_codes, CodeRange w_codes,
+                        const Product& product) {
+  std::mt19937 random(1);
+  const auto draw = [&](CodeRange codes) {
+    const std::array choices{codes.least, codes.most, 0,
+                             std::uniform_int_distribution(codes.least, codes.most)(random)};
+    return choices.at(std::min<std::size_t>(random() % 8, 3));
+  };
+  const auto at = [](const auto& factor, std::int32_t code) {
+    return factor[code & (factor.size() - 1)];
+  };
+  for (int trial = 0; trial < 20000; ++trial) {
+    const std::int32_t x = draw(x_codes);
+    const std::int32_t w = draw(w_codes);
+    std::int64_t sum = at(terms.w_only, w);
+    for (const ByteTerm& term : terms.terms) {
+      const int factor = term.w_is_signed ? static_cast<std::int8_t>(at(term.w, w)) : at(term.w, w);
+      ASSERT_LE(std::abs(at(term.x, x) * factor), term.largest_product);
+      sum += std::int64_t{at(term.x, x)} * factor << term.shift;
+    }
+    ASSERT_EQ(sum, product(x, w)) << x << " by " << w;
+  }
+}
+
+TEST(DigitTerms, OfExactProducts) {
+  const std::vector<std::pair<CodeRange, std::size_t>> ranges{{{-128, 127}, 1},
+                                                              {{-255, 255}, 2},
+                                                              {{-32768, 32767}, 2},
+                                                              {{0, 65535}, 2},
+                                                              {{-65535, 65535}, 3}};
+  for (const auto& [x, x_digits] : ranges) {
+    for (const auto& [w, w_digits] : ranges) {
+      const ByteTerms& terms = exact_byte_terms(x, w);
+      EXPECT_EQ(terms.terms.size(), x_digits * w_digits);
+      expect_digits_give(terms, x, w, [](std::int64_t a, std::int64_t b) { return a * b; });
+    }
+  }
+}
+
+TEST(DigitTerms, OfWideMultipliers) {
+  const auto rounded = [](std::int64_t x, std::int64_t w) {
+    return (x | 3) * (w & ~1) + (w & 5) + 7;
+  };
+  const std::vector<std::pair<Multiplier, std::size_t>> multipliers{
+      {"trunc:bits=16,cut=12", 21},
+      {"trunc:bits=16,cut=12,signed", 24},
+      {"trunc:bits=8,cut=6,signmag", 8},
+      {"trunc:bits=16,cut=20,signmag", 24},
+      {"drum:bits=16,keep=6", 4},
+      {"kulkarni:bits=12", 8},
+      {Multiplier::from_function(rounded, 8, 8, OperandFormat::sign_magnitude), 8}};
+  for (const auto& [multiplier, most] : multipliers) {
+    SCOPED_TRACE(multiplier.name());
+    const Core& core = multiplier.model().core();
+    const ByteTerms* terms = multiplier.model().digit_terms();
+    ASSERT_NE(terms, nullptr);
+    EXPECT_LE(terms->terms.size(), most);
+    const std::int32_t count = 1 << core.x_bits;
+    CodeRange codes{core.format == OperandFormat::sign_magnitude ? 1 - count : 0, count - 1};
+    if (core.format == OperandFormat::signed_int) codes = {-count / 2, count / 2 - 1};
+    expect_digits_give(*terms, codes, codes, [&](std::int32_t x, std::int32_t w) {
+      return integer_product(core, AnyCore{core}, x, w);
+    });
+  }
+  EXPECT_EQ(Multiplier("mitchell:bits=16").model().digit_terms(), nullptr);
 }
 
 TEST(ByteTerms, AreFoundForDrawnSumsOfTerms) {
