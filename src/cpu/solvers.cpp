@@ -25,6 +25,8 @@ enum Variant {
   kPermutedHalves = 2,
   kDotProducts = 3,
   kPermutedQuarters = 4,
+  kLogarithms = 5,
+  kDigits = 6,
 };
 
 std::string describe_variant(const Config& config) {
@@ -32,7 +34,9 @@ std::string describe_variant(const Config& config) {
                                                 {kExpandedRows, "expanded-rows"},
                                                 {kPermutedHalves, "permuted-halves"},
                                                 {kDotProducts, "dot-products"},
-                                                {kPermutedQuarters, "permuted-quarters"}};
+                                                {kPermutedQuarters, "permuted-quarters"},
+                                                {kLogarithms, "logarithms"},
+                                                {kDigits, "digits"}};
   return "method=" + names.at(config[0]) + " " + describe_tiling(config);
 }
 
@@ -45,15 +49,22 @@ std::unique_ptr<Method> make_dot_method(const Task& task, InputStride input_stri
                : nullptr;
   }
   if (input_stride) return nullptr;
-  if (task.byte_terms() != nullptr) return make_lifted_bytes(task);
+  if (task.byte_codes && task.byte_terms() != nullptr) return make_lifted_bytes(task);
   return make_lifted_codes(task);
 }
 
 /// Null if the variant does not apply.
 std::unique_ptr<Method> make_method(int variant, const Task& task, InputStride input_stride = {}) {
   if (variant == kPerProduct) return make_per_product(task, input_stride);
-  if (variant == kDotProducts)
-    return task.has(Feature::ordered_sums) ? nullptr : make_dot_method(task, input_stride);
+  if (task.has(Feature::ordered_sums)) return nullptr;
+  if (variant == kDotProducts) return make_dot_method(task, input_stride);
+  if (variant == kDigits) {
+    return task.has(Feature::wide_codes) ? make_lifted_digits(task) : nullptr;
+  }
+  if (variant == kLogarithms) {
+    if (!task.is_integer()) return make_float_logarithms(task, input_stride);
+    return input_stride ? nullptr : make_code_logarithms(task);
+  }
   if (task.is_exact() || !task.byte_codes) return nullptr;
   if (variant == kExpandedRows) return input_stride ? nullptr : make_expanded_rows(task);
   return make_permuted_rows(task, input_stride, variant == kPermutedQuarters);
@@ -82,10 +93,18 @@ Offer offer_dot_products(const Task& task, const DeviceInfo& device) {
   return offer_variants({kDotProducts}, task, device);
 }
 
-/// Codes too wide for `gemm` are lifted to fp64, even under the exact multiplier.
+/// Codes too wide for `gemm` are lifted, even under the exact multiplier.
 Offer offer_lifted(const Task& task, const DeviceInfo& device) {
   if (task.is_exact() && task.byte_codes) return decline("the multiplier is exact");
-  return offer_dot_products(task, device);
+  if (make_method(kDigits, task) == nullptr) return offer_dot_products(task, device);
+  return offer_variants({kDotProducts, kDigits}, task, device);
+}
+
+Offer offer_logarithmic(const Task& task, const DeviceInfo& device) {
+  if (make_method(kLogarithms, task) == nullptr) {
+    return decline("the multiplier does not add logarithms");
+  }
+  return offer_variants({kLogarithms}, task, device);
 }
 
 Offer offer_lookup(const Task& task, const DeviceInfo& device) {
@@ -126,8 +145,9 @@ Offer offer_direct(const Task& task, const DeviceInfo& device) {
       task.epilogue.x_zero_point.strides.group.along[0] != 0) {
     return decline("the groups in one vector must share x's scales");
   }
-  return offer_variants({kPerProduct, kPermutedHalves, kPermutedQuarters, kDotProducts},
-                        across_groups(task), device, geometry.x.group.along[0]);
+  return offer_variants(
+      {kPerProduct, kPermutedHalves, kPermutedQuarters, kDotProducts, kLogarithms},
+      across_groups(task), device, geometry.x.group.along[0]);
 }
 
 std::unique_ptr<Kernel> build_direct(const Task& task, const DeviceInfo& device,
@@ -167,6 +187,10 @@ constexpr Solver kSolvers[] = {
      kDriverFeatures | Features{Feature::approximate_floats, Feature::approximate_integers,
                                 Feature::exact_integers, Feature::wide_codes},
      offer_lifted, build_variant, describe_variant},
+    {"logarithmic",
+     kDriverFeatures |
+         Features{Feature::approximate_floats, Feature::approximate_integers, Feature::wide_codes},
+     offer_logarithmic, build_variant, describe_variant},
     {"lookup",
      kDriverFeatures | Features{Feature::approximate_floats, Feature::approximate_integers,
                                 Feature::wide_codes, Feature::ordered_sums},

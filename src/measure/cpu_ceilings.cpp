@@ -51,9 +51,9 @@ double bandwidth_ceiling() {
 
 double arithmetic_ceiling(DType type) {
   const DotKernels kernels = dot_kernels();
-  DotKernel kernel = is_float(type) ? kernels.f32 : kernels.signed_w;
+  DotKernel kernel = is_float(type) ? kernels.products.f32 : kernels.signed_w;
   if (type == DType::f64) kernel = kernels.f64;
-  if (type == DType::bf16 && kernels.bf16.run != nullptr) kernel = kernels.bf16;
+  if (type == DType::bf16 && kernels.products.bf16.run != nullptr) kernel = kernels.products.bf16;
 
   constexpr Index kDepth = 96;
   constexpr Index kPixels = 200 * kDotPixels;

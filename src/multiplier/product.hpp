@@ -54,7 +54,8 @@ ANYMUL_HD float flush_subnormal(float value) {
 }
 
 /// `magnitude * 2^exponent` rounded to the nearest fp32; zero if that is below 2^-126.
-ANYMUL_HD float scale_and_round(std::uint64_t magnitude, int exponent) {
+template <class Magnitude>
+ANYMUL_HD float scale_and_round(Magnitude magnitude, int exponent) {
   const auto rounded = static_cast<float>(magnitude);
   const int biased = biased_exponent(rounded) + exponent;
   if (magnitude == 0 || biased <= 0) return 0;
@@ -63,8 +64,9 @@ ANYMUL_HD float scale_and_round(std::uint64_t magnitude, int exponent) {
                          (static_cast<std::uint32_t>(biased) << 23));
 }
 
-template <class CoreFunction>
-ANYMUL_HD float float_product(const Core& shape, const CoreFunction& core, float x, float w) {
+/// `shape` gives `x_bits` and `w_bits`.
+template <class Shape, class CoreFunction>
+ANYMUL_HD float float_product(const Shape& shape, const CoreFunction& core, float x, float w) {
   const int x_exponent = biased_exponent(x);
   const int w_exponent = biased_exponent(w);
   if (x_exponent == 0 || w_exponent == 0 || x_exponent == 0xff || w_exponent == 0xff) {

@@ -179,7 +179,8 @@ TEST_P(Tiled, FloatMultipliers) {
       names.merge(expect_reference(random, random_case(random, source, source, {multiplier})));
     }
   }
-  EXPECT_EQ(names, (Names{"direct0", "direct3", "lifted", "lookup0", "per-product"}));
+  EXPECT_EQ(names, (Names{"direct0", "direct3", "direct5", "lifted", "logarithmic", "lookup0",
+                          "per-product"}));
 }
 
 TEST_P(Tiled, IntegerMultipliers) {
@@ -225,7 +226,7 @@ TEST_P(Tiled, IntegerMultipliers) {
       names.merge(expect_reference(random, given));
     }
   }
-  Names expected{"direct0", "gemm", "lifted", "lookup0", "lookup1", "per-product"};
+  Names expected{"direct0", "gemm", "lifted", "logarithmic", "lookup0", "lookup1", "per-product"};
   if (GetParam() == "avx512-vnni") expected.insert({"direct2", "direct4", "lookup2", "lookup4"});
   EXPECT_EQ(names, expected);
 }

@@ -273,7 +273,10 @@ Cases exponents() {
                                 {"trunc:frac=11,cut=6"},
                                 {"trunc:frac=24,cut=20"},
                                 {"drum:frac=8,keep=4"},
-                                {"mitchell:frac=8"}};
+                                {"mitchell:frac=8"},
+                                {"lmul:frac=11,carry"},
+                                {"trunc:frac=24,cut=12"},
+                                {random_table(8, 8, OperandFormat::floating, 7)}};
   Cases cases;
   Random random(3);
   const auto add = [&](const Kind& kind, int x_first, int w_first, int count, int each) {
@@ -374,10 +377,74 @@ Cases long_sums() {
       cases.emplace_back(product(kind, {5, 5000}, {5000, 9})).values = values;
       cases.emplace_back(convolution(kind, {1, 520, 4, 4}, {9, 520, 3, 3}, 1)).values = values;
     }
-    if (kind.x == u8) {
+    if (kind.x == u8 || kind.x == i16) {
       Case& test = cases.emplace_back(product(kind, {2, 70000}, {70000, 3}));
       test.options.out_dtype = i64;
       test.values = Values::extreme;
+    }
+  }
+  return cases;
+}
+
+/// Sums that are each within range, of operands and products that are not.
+Cases tiny_values() {
+  Cases cases;
+  Random random(5);
+  for (const Kind& kind : std::vector<Kind>{{"trunc:frac=8,cut=4"},
+                                            {"drum:frac=11,keep=9"},
+                                            {"lmul:frac=4,carry"},
+                                            {"mitchell:frac=11"},
+                                            {"mitchell:frac=24"},
+                                            {"trunc:frac=20,cut=9"},
+                                            {random_table(8, 8, OperandFormat::floating, 8)}}) {
+    // Softmax outputs by weights, the reverse, and products on both sides of the least normal one.
+    for (const auto [x_first, w_first, count] :
+         {std::array{0, 120, 128}, {120, 0, 128}, {0, 120, 8}}) {
+      Case& test = cases.emplace_back(product(kind, {24, 384}, {384, 40}));
+      const auto fill = [&](int first, int size) {
+        const int exponents = first == 0 ? count : 8;
+        std::vector<double> values = with_exponents(first, exponents, size / exponents, random);
+        for (std::size_t i = 1; i < values.size(); ++i) {
+          std::swap(values[i], values[random.bits() % (i + 1)]);
+        }
+        std::fill_n(values.begin(), 384, 0);
+        return values;
+      };
+      test.x_values = fill(x_first, 24 * 384);
+      test.w_values = fill(w_first, 384 * 40);
+    }
+  }
+  return cases;
+}
+
+/// What a quantised layer asks for, on whole and partial blocks, with many sizes of a position.
+Cases layers() {
+  Cases cases;
+  Random random(6);
+  for (const std::int64_t channels : {3, 16, 48, 80, 600}) {
+    for (int number = 0; number < 16; ++number) {
+      const Kind kind = number % 2 == 0 ? Kind{"trunc:bits=8,cut=6", u8, u8}
+                                        : Kind{"trunc:bits=8,cut=6,signmag", i16, i16};
+      const std::int64_t taps = random.among({1, 3});
+      Case test =
+          convolution(kind, {3, channels, 7, 6}, {random.among({8, 44}), channels, taps, taps},
+                      random.among({0, 1}), random.among({1, 2}));
+      test = in_order(test, Order::turned);
+      if (random.one_in(3)) test.x_storage.order = Order::plain;
+      if (random.one_in(4)) test.workspace_limit = 300'000;
+      test.x_type = f32;
+      test.options.quantize_x = {0.0371F, random.among({0, 100}), 0, 255};
+      test.w_zero_point = !random.one_in(4);
+      test.options.alpha = 3e-5;
+      test.scale = test.bias = f32;
+      if (random.one_in(2)) test.residual = random.among({f32, f16, bf16});
+      if (random.one_in(2)) test.options.activation = Activation::relu;
+      if (random.one_in(3)) {
+        test.options.quantize_out = {0.125F, 100, 0, 255};
+      } else {
+        test.options.out_dtype = random.among({f32, f16, bf16});
+      }
+      cases.push_back(test);
     }
   }
   return cases;
@@ -444,6 +511,8 @@ std::span<const Family> families() {
       {"quantized", quantized},
       {"special_values", special_values},
       {"exponents", exponents},
+      {"tiny_values", tiny_values, kEvery},
+      {"layers", layers},
       {"vectors", vectors, kEvery, true},
       {"published_tables", published_tables, kSome, true},
       {"random_tables", random_tables, kSome, true},

@@ -125,6 +125,7 @@ const std::vector<Kind>& main_kinds() {
       {"trunc:bits=8,cut=6,signed", i8, i8},
       {low_rank_table(OperandFormat::unsigned_int), u8, u8},
       {random_table(8, 8, OperandFormat::unsigned_int, 1), u8, u8},
+      {"exact", i16, i16},
   };
   return kinds;
 }
@@ -150,6 +151,18 @@ const std::vector<Kind>& all_kinds() {
         {"trunc:frac=12,cut=9", f32, f32},
         {"trunc:frac=24,cut=20", f32, f32},
         {"drum:frac=8,keep=4", f32, f32},
+        {"lmul:frac=8,carry", bf16, bf16},
+        {"lmul:frac=11,carry", f32, f32},
+        {"lmul:frac=20,carry", f16, f16, Precision::strict, f32},
+        {"mitchell:frac=30", f32, f32},
+        {"trunc:frac=24,cut=12", f32, f32},
+        {"trunc:frac=16,cut=7", f32, f32},
+        {random_table(7, 7, OperandFormat::floating, 6), f32, f32},
+        {"exact", i16, i8},
+        {"trunc:bits=16,cut=12,signmag", i32, i16},
+        {"trunc:bits=12,cut=7", u8, u16},
+        {"mitchell:bits=16,signmag", i32, i16},
+        {low_rank_table(OperandFormat::sign_magnitude), i16, i16},
         {"trunc:bits=8,cut=6", u8, u8},
         {"trunc:bits=8,cut=5,signmag", i8, i8},
         {"trunc:bits=8,cut=5,signmag", i16, i16},

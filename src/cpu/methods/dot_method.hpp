@@ -53,6 +53,17 @@ class DotMethod : public Method {
   [[nodiscard]] Index lifted_bytes(const Patch& patch) const {
     return patch.positions() * recipe_.panels.words(patch.pitch) * bytes_of(recipe_.panels.word);
   }
+
+  // A method may keep a chunk's sums apart, in its scratch memory after the factors.
+  [[nodiscard]] Index own_sums_at(const Patch& patch) const {
+    return round_up(lifted_bytes(patch), 64);
+  }
+  [[nodiscard]] Index own_sums_bytes(const Tile& tile) const {
+    const Panels& panels = recipe_.panels;
+    return round_up(round_up(tile.pixels(), kDotPixels) *
+                        round_up(tile.filters.count, panels.lanes) * bytes_of(panels.word),
+                    64);
+  }
 };
 
 }  // namespace anymul::cpu

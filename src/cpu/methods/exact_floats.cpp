@@ -69,10 +69,10 @@ bool may_use_pairs(const Task& task) {
 
 std::unique_ptr<Method> make_exact_floats(const Task& task, InputStride input_stride) {
   const DotKernels kernels = dot_kernels();
-  if (!input_stride && kernels.bf16.run != nullptr && may_use_pairs(task)) {
-    return std::make_unique<ExactPairs>(task, kernels.bf16);
+  if (!input_stride && kernels.products.bf16.run != nullptr && may_use_pairs(task)) {
+    return std::make_unique<ExactPairs>(task, kernels.products.bf16);
   }
-  const DotKernel& singles = input_stride ? kernels.f32_by_lane : kernels.f32;
+  const DotKernel& singles = input_stride ? kernels.products.f32_by_lane : kernels.products.f32;
   const DotKernel& doubles = input_stride ? kernels.f64_by_lane : kernels.f64;
   return std::make_unique<ExactFloats>(task, input_stride,
                                        task.datapath.x.dtype == DType::f64 ? doubles : singles);

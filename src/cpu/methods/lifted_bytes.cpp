@@ -56,11 +56,12 @@ class LiftedBytes final : public DotMethod {
       (term.w_is_signed ? kernels_.signed_w : kernels_.unsigned_w).run(call);
     }
 
-    const std::uint32_t* offsets = step.notes();
+    const std::uint64_t* offsets = step.notes();
     const Index pitch = step.sums.strides.row;
     auto* sums = static_cast<std::uint32_t*>(step.sums.data);
     for (Index pixel = step.tile.pixels(); pixel > 0; --pixel, sums += pitch) {
-      for (Index filter = 0; filter < pitch; ++filter) sums[filter] += offsets[filter];
+      for (Index filter = 0; filter < pitch; ++filter)
+        sums[filter] += static_cast<std::uint32_t>(offsets[filter]);
     }
   }
 
@@ -86,7 +87,7 @@ class LiftedBytes final : public DotMethod {
   }
 
   /// What a filter adds to its sums whatever x is.
-  [[nodiscard]] std::uint32_t note(const void* weights, Index count) const override {
+  [[nodiscard]] std::uint64_t note(const void* weights, Index count) const override {
     std::uint32_t sum = 0;
     for (Index i = 0; i < count; ++i) sum += w_only_[static_cast<const std::uint8_t*>(weights)[i]];
     return sum;

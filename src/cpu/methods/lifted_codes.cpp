@@ -1,5 +1,5 @@
 // An integer multiplier too wide for bytes, as one convolution for each term of its closed form.
-// They run in fp64, where one chunk's sums are exact.
+// They run in fp64, where one chunk's sums are exact. So does Mitchell's, on the codes themselves.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -22,11 +22,12 @@ class LiftedCodes final : public DotMethod {
         core_(task.multiplier().model().core()),
         kernel_(kernel) {
     constexpr double kCyclesPerFactor = 7;
+    const bool copies = terms_.size() == 1 && !terms_[0].x;
     recipe_.weight_format = "closed form";
     recipe_.element = DType::i32;
     recipe_.sum = DType::i64;
     recipe_.lifts_weights = true;
-    recipe_.per_input = kCyclesPerFactor * static_cast<double>(terms_.size());
+    recipe_.per_input = copies ? 1 : kCyclesPerFactor * static_cast<double>(terms_.size());
     recipe_.per_packed_weight += recipe_.per_input;
   }
 
@@ -42,14 +43,12 @@ class LiftedCodes final : public DotMethod {
   }
 
   [[nodiscard]] Index scratch_bytes(const Tile& tile, const Patch& patch) const override {
-    const Index sums =
-        round_up(tile.pixels(), kDotPixels) * round_up(tile.filters.count, kernel_.lanes);
-    return round_up(lifted_bytes(patch), 64) + sums * bytes_of(DType::f64);
+    return own_sums_at(patch) + own_sums_bytes(tile);
   }
 
   void accumulate(const Step& step) const override {
     if (terms_.empty()) return;
-    auto* totals = reinterpret_cast<double*>(step.scratch + round_up(lifted_bytes(step.patch), 64));
+    auto* totals = reinterpret_cast<double*>(step.scratch + own_sums_at(step.patch));
     for (Index pass = 0; pass < std::ssize(terms_); ++pass) {
       lift(terms_[pass].x, core_.x_bits, step.patch.data, step.scratch,
            step.patch.positions() * step.patch.pitch);
@@ -65,7 +64,7 @@ class LiftedCodes final : public DotMethod {
 
  private:
   void lift(const Factor& factor, int bits, const void* from, void* to, Index count) const {
-    if (core_.format == OperandFormat::native) {
+    if (!factor) {
       std::copy_n(static_cast<const std::int32_t*>(from), count, static_cast<double*>(to));
       return;
     }
@@ -87,16 +86,25 @@ class LiftedCodes final : public DotMethod {
   DotKernel kernel_;
 };
 
+std::unique_ptr<Method> make_if_exact(const Task& task, std::vector<ClosedFormTerm> terms,
+                                      const DotKernel& kernel) {
+  auto method = std::make_unique<LiftedCodes>(task, std::move(terms), kernel);
+  if (!method->is_exact()) return nullptr;
+  return method;
+}
+
 }  // namespace
 
 std::unique_ptr<Method> make_lifted_codes(const Task& task) {
   // The exact product is one term, whose factors are the codes.
   auto terms = task.is_exact() ? std::vector<ClosedFormTerm>(1)
                                : closed_form_terms(task.multiplier().model().core());
-  if (!terms) return nullptr;
-  auto method = std::make_unique<LiftedCodes>(task, std::move(*terms), dot_kernels().f64);
-  if (!method->is_exact()) return nullptr;
-  return method;
+  return terms ? make_if_exact(task, std::move(*terms), dot_kernels().f64) : nullptr;
+}
+
+std::unique_ptr<Method> make_code_logarithms(const Task& task) {
+  if (task.multiplier().model().core().kind != CoreKind::mitchell) return nullptr;
+  return make_if_exact(task, std::vector<ClosedFormTerm>(1), dot_kernels().f64_logarithms);
 }
 
 }  // namespace anymul::cpu

@@ -70,7 +70,8 @@ namespace {
 /// its output transform while they are still in the cache.
 class Winograd final : public Method {
  public:
-  Winograd(const Task& task, int side) : Method(task), steps_(side), kernel_(dot_kernels().f32) {
+  Winograd(const Task& task, int side)
+      : Method(task), steps_(side), kernel_(dot_kernels().products.f32) {
     constexpr Index kChunkChannels = 128;
     Panels& panels = recipe_.panels;
     panels.taps = Index{side + kTaps - 1} * (side + kTaps - 1);

@@ -24,7 +24,30 @@ HWY_INLINE Vector<T> add_products(Vector<T> sums, Vector<T> x, Vector<T> w) {
   return hn::MulAdd(x, w, sums);
 }
 
+/// Adds x's fraction to w's bit pattern. What is left of x, its sign and power of two, multiplies
+/// that exactly.
+template <class T>
+HWY_INLINE Vector<T> add_logarithms(Vector<T> sums, Vector<T> x, Vector<T> w) {
+  const Full<T> d;
+  const hn::RebindToSigned<Full<T>> ints;
+  const auto fraction = hn::Set(ints, hwy::MantissaMask<T>());
+  const auto w_bits = hn::BitCast(ints, w);
+  const auto added =
+      hn::IfThenElseZero(w_bits != hn::Zero(ints), w_bits + (hn::BitCast(ints, x) & fraction));
+  return hn::MulAdd(hn::BitCast(d, added), hn::AndNot(hn::BitCast(d, fraction), x), sums);
+}
+
 #if HWY_TARGET == HWY_AVX3_DL
+/// The same for two bf16. No carry leaves a screened operand, and the dot product takes the
+/// subnormal number that a zero w leaves for zero.
+HWY_INLINE Vector<float> add_logarithm_pairs(Vector<float> sums, Vector<float> x, Vector<float> w) {
+  const Full<float> d;
+  const Full<std::int32_t> ints;
+  const auto fractions = hn::Set(ints, 0x007f007f);
+  const auto added = hn::BitCast(ints, w) + (hn::BitCast(ints, x) & fractions);
+  return add_bf16_pairs(sums, hn::BitCast(d, added), hn::AndNot(hn::BitCast(d, fractions), x));
+}
+
 HWY_INLINE Vector<std::int32_t> add_unsigned_w_quads(Vector<std::int32_t> sums,
                                                      Vector<std::int32_t> x,
                                                      Vector<std::int32_t> w) {
@@ -128,16 +151,20 @@ DotKernel kernel(DType word, Index word_channels, double rate) {
 
 DotKernels make_dot_kernels() {
   DotKernels kernels;
-  kernels.f32 = kernel<float, add_products<float>>(DType::f32, 1, 1.8);
+  kernels.products.f32 = kernel<float, add_products<float>>(DType::f32, 1, 1.8);
   kernels.f64 = kernel<double, add_products<double>>(DType::f64, 1, 1.8);
-  kernels.f32_by_lane = kernel<float, add_products<float>, true>(DType::f32, 1, 1.1);
+  kernels.products.f32_by_lane = kernel<float, add_products<float>, true>(DType::f32, 1, 1.1);
   kernels.f64_by_lane = kernel<double, add_products<double>, true>(DType::f64, 1, 1.1);
+  kernels.logarithms.f32 = kernel<float, add_logarithms<float>>(DType::f32, 1, 0.8);
+  kernels.logarithms.f32_by_lane = kernel<float, add_logarithms<float>, true>(DType::f32, 1, 0.5);
+  kernels.f64_logarithms = kernel<double, add_logarithms<double>>(DType::f64, 1, 0.8);
 #if HWY_TARGET == HWY_AVX3_DL
   kernels.signed_w = kernel<std::int32_t, add_byte_quads>(DType::i32, 4, 1.7);
   kernels.unsigned_w = kernel<std::int32_t, add_unsigned_w_quads>(DType::i32, 4, 1.7);
   // Intel's cores run this instruction at no more than half the rate of their fp32 one.
   if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16")) {
-    kernels.bf16 = kernel<float, add_bf16_pairs>(DType::f32, 2, 1.7);
+    kernels.products.bf16 = kernel<float, add_bf16_pairs>(DType::f32, 2, 1.7);
+    kernels.logarithms.bf16 = kernel<float, add_logarithm_pairs>(DType::f32, 2, 1.2);
   }
 #else
   kernels.signed_w = kernels.unsigned_w = kernel<std::int32_t, add_int16_pairs>(DType::i32, 2, 1.3);

@@ -36,14 +36,21 @@ struct DotKernel {
   double cycles_per_product = 0;
 };
 
-struct DotKernels {
+struct FloatKernels {
   DotKernel f32;
-  DotKernel f64;
   /// Filter i reads the word of x that lies i words further on.
   DotKernel f32_by_lane;
-  DotKernel f64_by_lane;
   /// Null unless the processor multiplies bf16 faster than fp32.
   DotKernel bf16;
+};
+
+struct DotKernels {
+  FloatKernels products;
+  DotKernel f64;
+  DotKernel f64_by_lane;
+  /// These take Mitchell's product of two words in place of the exact one.
+  FloatKernels logarithms;
+  DotKernel f64_logarithms;
   /// Words hold two int16, or else four bytes of which x's are signed if and only if w's are not.
   DotKernel signed_w;
   DotKernel unsigned_w;

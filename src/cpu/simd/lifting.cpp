@@ -41,16 +41,18 @@ HWY_INLINE hn::Vec<D> lift(D d, const FloatFactor& factor, const float* from) {
   const hn::RebindToSigned<D> ints;
   const auto bits = hn::BitCast(ints, hn::LoadU(d, from));
   const auto exponent = hn::ShiftRight<23>(bits) & hn::Set(ints, 0xff);
-  const auto safe = hn::And(exponent > hn::Set(ints, factor.safe.lowest - 1),
-                            exponent < hn::Set(ints, factor.safe.highest + 1));
-  const auto operand = hn::IfThenElseZero(safe, bits);
-  const auto power = hn::BitCast(d, operand & hn::Set(ints, static_cast<int>(kSignAndExponent)));
+  const auto all = [&](std::uint32_t value)
+                       HWY_ATTR { return hn::Set(ints, static_cast<std::int32_t>(value)); };
+  const auto operand =
+      hn::IfThenElse(exponent > all(Screen::kGreatestExponent), all(Screen::kInfinity),
+                     hn::IfThenZeroElse(exponent == all(0), (bits & all(factor.screen.kept)) +
+                                                                all(factor.screen.addend)));
+  const auto power = hn::BitCast(d, operand & all(kSignAndExponent));
   if (factor.mask != 0) {
-    const auto kept =
-        hn::BitCast(d, operand & hn::Set(ints, static_cast<int>(kSignAndExponent | factor.mask)));
+    const auto kept = hn::BitCast(d, operand & all(kSignAndExponent | factor.mask));
     return (factor.mask & kLeadingOne) != 0 ? kept : kept - power;
   }
-  const auto fraction = operand & hn::Set(ints, kLeadingOne - 1);
+  const auto fraction = operand & all(kLeadingOne - 1);
   return power *
          hn::GatherIndex(d, factor.table, hn::ShiftRightSame(fraction, 23 - factor.index_bits));
 }
@@ -80,14 +82,42 @@ void lift_floats(const FloatFactor& given, const float* from, void* lifted, Inde
   for (; i < count; ++i) store(one, lift(one, factor, from + i), to + i);
 }
 
-Index count_unsafe(SafeExponents safe, const float* from, Index count) {
-  std::uint32_t unsafe = 0;
-  for (Index i = 0; i < count; ++i) unsafe += safe.exclude(from[i]) ? 1 : 0;
-  return unsafe;
+Index count_below(int exponent, const float* from, Index count) {
+  std::uint32_t below = 0;
+  for (Index i = 0; i < count; ++i) {
+    below += static_cast<unsigned>(biased_exponent(from[i]) - 1) < exponent - 1U ? 1 : 0;
+  }
+  return below;
 }
 
-constexpr LiftingKernels kLiftingKernels{lift_bytes, lift_floats<float>, lift_floats<std::uint16_t>,
-                                         count_unsafe, kCyclesPerByte};
+bool add_trusted(float* parts, const Sums& sums, Extent extent, bool may_underflow) {
+  const Full<float> d;
+  const auto scale = hn::Set(d, std::ldexp(1.0F, -kXBoost - kWBoost));
+  const auto least_part = hn::Set(d, may_underflow ? -1.0F : 0.0F);
+  auto* totals = static_cast<float*>(sums.data);
+  bool any = false;
+  for (Index row = 0; row < extent.rows; ++row) {
+    for (Index column = 0; column < extent.columns; column += kLanes<float>) {
+      const Index at = row * sums.strides.row + column;
+      const auto part = hn::LoadU(d, parts + at);
+      const auto before = hn::LoadU(d, totals + at);
+      const auto after = hn::MulAdd(part, scale, before);
+      const auto tiny =
+          hn::And(hn::Abs(after) < hn::Set(d, kSmallestTrustedSum), hn::Abs(part) > least_part);
+      // Nothing changes a sum that is NaN already.
+      const auto spoilt = hn::AndNot(hn::IsFinite(part), before == before);
+      const auto suspect = hn::And(hn::Or(tiny, spoilt), hn::FirstN(d, extent.columns - column));
+      hn::StoreU(hn::IfThenElse(suspect, before, after), d, totals + at);
+      hn::StoreU(hn::IfThenElseZero(suspect, hn::NaN(d)), d, parts + at);
+      any |= !hn::AllFalse(d, suspect);
+    }
+  }
+  return any;
+}
+
+constexpr LiftingKernels kLiftingKernels{
+    lift_bytes,  lift_floats<float>, lift_floats<std::uint16_t>,
+    count_below, add_trusted,        kCyclesPerByte};
 
 }  // namespace
 }  // namespace anymul::cpu::HWY_NAMESPACE

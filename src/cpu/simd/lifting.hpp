@@ -3,30 +3,17 @@
 
 #include <cstdint>
 
-#include "cpu/simd/blocks.hpp"
-#include "multiplier/product.hpp"
+#include "cpu/tiled/tile.hpp"
+#include "multiplier/screen.hpp"
 
 namespace anymul::cpu {
 
-/// The biased exponents that can be lifted.
-struct SafeExponents {
-  int lowest = 0;
-  int highest = 0;
-
-  /// Zeros and subnormals are safe too.
-  [[nodiscard]] bool exclude(float value) const {
-    const int exponent = biased_exponent(value);
-    return static_cast<unsigned>(exponent == 0 ? 0 : exponent - lowest) >
-           static_cast<unsigned>(highest - lowest);
-  }
-};
-
 /// One operand's side of a `FloatTerm`.
 struct FloatFactor {
+  std::uint32_t mask = 0;  ///< as `FloatTerm::x_mask`
   const float* table = nullptr;
   int index_bits = 0;
-  std::uint32_t mask = 0;  ///< as `FloatTerm::x_mask`
-  SafeExponents safe;      ///< other operands lift to zero
+  Screen screen;
 };
 
 struct LiftingKernels {
@@ -34,7 +21,12 @@ struct LiftingKernels {
   void (*bytes)(const void* table, const std::uint8_t* from, void* to, Index count);
   void (*to_f32)(const FloatFactor& factor, const float* from, void* to, Index count);
   void (*to_bf16)(const FloatFactor& factor, const float* from, void* to, Index count);
-  Index (*count_unsafe)(SafeExponents safe, const float* from, Index count);
+  /// How many normal numbers have a biased exponent below `exponent`.
+  Index (*count_below)(int exponent, const float* from, Index count);
+  /// Scales `parts` back and adds them to `sums`, which lie alike. Leaves NaN in the place of each
+  /// suspect part instead, and tells whether there is one. Only if products `may_underflow` can a
+  /// part of zero be suspect.
+  bool (*add_trusted)(float* parts, const Sums& sums, Extent extent, bool may_underflow);
   double cycles_per_byte;
 };
 

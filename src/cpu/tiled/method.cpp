@@ -29,7 +29,7 @@ void Method::lift_piece(const std::byte* elements, Extent extent, std::byte* pac
   const Panels& panels = recipe_.panels;
   const Index words = panels.words(extent.columns);
   const Index pitch = words * panels.word_channels;
-  auto* notes = reinterpret_cast<std::uint32_t*>(packed + place.notes);
+  auto* notes = reinterpret_cast<std::uint64_t*>(packed + place.notes);
   for (Index filter = 0; filter < extent.rows; ++filter) {
     notes[filter] += note(element_at(elements, recipe_.element, filter * pitch), extent.columns);
   }
@@ -61,7 +61,7 @@ void Method::pack(const Task& task, const Source& w, const Panel& panel, std::by
     std::memset(packed + place.words + pass * place.pass_step, 0,
                 g.taps() * words * width * size_of(panels.word));
   }
-  std::memset(packed + place.notes, 0, width * sizeof(std::uint32_t));
+  std::memset(packed + place.notes, 0, width * sizeof(std::uint64_t));
 
   alignas(64) std::byte elements[kPieceBytes];
   for (Index channel = 0; channel < panel.channels.count; channel += kPieceChannels) {

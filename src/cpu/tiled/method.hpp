@@ -59,8 +59,8 @@ struct Step {
   [[nodiscard]] const std::byte* panels(Index pass = 0) const {
     return packed_w + place.words + pass * place.pass_step;
   }
-  [[nodiscard]] const std::uint32_t* notes() const {
-    return reinterpret_cast<const std::uint32_t*>(packed_w + place.notes);
+  [[nodiscard]] const std::uint64_t* notes() const {
+    return reinterpret_cast<const std::uint64_t*>(packed_w + place.notes);
   }
 };
 
@@ -93,7 +93,7 @@ class Method {
   virtual void lift_weights(Index /*pass*/, const void* /*from*/, void* /*to*/,
                             Index /*count*/) const {}
   /// A filter's note is the wrapping sum of this over a chunk's weights.
-  [[nodiscard]] virtual std::uint32_t note(const void* /*weights*/, Index /*count*/) const {
+  [[nodiscard]] virtual std::uint64_t note(const void* /*weights*/, Index /*count*/) const {
     return 0;
   }
 

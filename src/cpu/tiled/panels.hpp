@@ -10,7 +10,7 @@ namespace anymul::cpu {
 ///
 /// A chunk is the channels that are summed in one go, a pass is one term of a lifted multiplier, a
 /// panel is the filters that a kernel keeps in registers, and a word is the channels that one lane
-/// multiplies at once. After the words comes one int32 note for each [group][chunk][filter].
+/// multiplies at once. After the words comes one int64 note for each [group][chunk][filter].
 struct Panels {
   Index groups = 1;
   Index channels = 1;
@@ -54,7 +54,7 @@ struct Panels {
     const Index note =
         (group * chunks() + chunk.first / chunk_channels) * padded_filters() + filter;
     return {earlier_words * padded_filters() * taps * bytes_of(word) + filter * filter_bytes,
-            padded_filters() * filter_bytes, word_bytes() + note * bytes_of(DType::i32)};
+            padded_filters() * filter_bytes, word_bytes() + note * bytes_of(DType::i64)};
   }
   [[nodiscard]] Index bytes() const { return place(groups, {}, 0).notes; }
 
