@@ -22,9 +22,6 @@ struct OperandType {
   /// In a float product, what the codes stand for. None if both operands are floats of one type.
   ElementFormat element;
 
-  [[nodiscard]] ANYMUL_HD std::int32_t zero_point() const {
-    return quantized ? codes.zero_point : 0;
-  }
   /// In a float product.
   [[nodiscard]] ElementFormat float_element() const {
     return element.exists() ? element : ElementFormat::of(dtype);
