@@ -49,8 +49,15 @@ struct GpuCosts {
   double mma_int8_sums_per_cycle = 10;
   double mma_f64_sums_per_cycle = 5.5;
   double mma_bytes_per_cycle = 24;
+  double mma_look_up_cycles_per_pixel = 1;
   double mma_cycles_per_tile = 2500;
   double mma_least_waves = 1.4;  ///< a block that is alone cannot hide its own waits
+
+  // `logarithmic` and `truncated`, whose tiles cost what those of `mma` do, and `float-lookup`.
+  double added_mma_sums_per_cycle = 1.9;
+  double added_fma_sums_per_cycle = 1.5;
+  double truncated_sums_per_cycle = 0.65;
+  double float_lookup_cycles_per_chunk = 100000;
 
   // Instructions for one product of decoded operands, without tensor cores.
   double float_product = 1.5;

@@ -7,8 +7,10 @@
 #include <tuple>
 
 #include "cuda/solvers.hpp"
+#include "cuda/tensor_core/products/dropped_bits.hpp"
 #include "cuda/tensor_core/shared/route.hpp"
 #include "plan/planner.hpp"
+#include "support/kinds.hpp"
 
 namespace anymul::test {
 namespace {
@@ -84,6 +86,55 @@ TEST(TensorPlanning, EachGpuGetsItsNewestTier) {
   EXPECT_EQ(survey_on(90, layer(32, DType::f64)).choices.at(0).solver->name, "mma");
 }
 
+TEST(TensorPlanning, NoCommonMultiplierRunsPerProduct) {
+  using enum DType;
+  const std::vector<std::tuple<DType, Multiplier, std::string, std::string>> expected{
+      {f32, "mitchell:frac=8", "logarithmic", "logarithmic"},
+      {f32, "lmul:frac=11,carry", "logarithmic", "logarithmic"},
+      {f32, "mitchell:frac=24", "logarithmic", "logarithmic"},
+      {f32, "trunc:frac=24,cut=12", "truncated", "truncated"},
+      {f32, random_table(8, 8, OperandFormat::floating, 1), "float-lookup", "float-lookup"},
+      {i16, "exact", "hopper", "mma"},
+      {u16, "trunc:bits=16,cut=12", "hopper", "mma"},
+      {i16, "trunc:bits=8,cut=6,signmag", "hopper", "mma"}};
+  for (const auto& [dtype, multiplier, on_hopper, on_others] : expected) {
+    const Problem problem = layer(32, dtype, multiplier);
+    EXPECT_EQ(survey_on(90, problem).choices.at(0).solver->name, on_hopper) << multiplier.name();
+    EXPECT_EQ(survey_on(86, problem).choices.at(0).solver->name, on_others) << multiplier.name();
+  }
+}
+
+TEST(TensorPlanning, EveryTierLooksUpInItsMainLoop) {
+  for (const int capability : {80, 86, 90}) {
+    const Survey found = survey_on(capability, layer(32, DType::u8, "trunc:bits=8,cut=6"));
+    EXPECT_EQ(gpu::Choice::from(found.choices.at(0).candidate.config).way, gpu::Way::looked_up);
+  }
+}
+
+TEST(DroppedBits, AreWhatTheTruncatedCoreLacks) {
+  std::mt19937 random(1);
+  for (int frac = 1; frac <= 24; ++frac) {
+    for (int trial = 0; trial < 2000; ++trial) {
+      const int cut = trial % std::min(frac, gpu::kDroppedColumns + 1);
+      const auto x = static_cast<std::uint32_t>(random() & ~0U << (24 - frac));
+      const auto w = static_cast<std::uint32_t>(random() & ~0U << (24 - frac));
+      std::uint64_t dropped = 0;
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const gpu::products::DroppedBits bits(frac, cut, quarter);
+        for (int shift = 0; shift < 32; shift += 8) {
+          dropped +=
+              std::uint64_t{bits.x_factors(x) >> shift & 255} * (bits.w_factors(w) >> shift & 255);
+        }
+      }
+      const std::uint32_t a = significand(bit_cast<float>(x), frac);
+      const std::uint32_t b = significand(bit_cast<float>(w), frac);
+      ASSERT_EQ(dropped, (std::uint64_t{a} * b - TruncCore{frac, cut}(a, b))
+                             << (gpu::kDroppedColumns - cut))
+          << "frac " << frac << ", cut " << cut;
+    }
+  }
+}
+
 TEST(TensorPlanning, AlignedChannelsAreReadInPlace) {
   for (const Problem& problem :
        {layer(32, DType::f16), layer(32, DType::u8, "trunc:bits=8,cut=6")}) {
@@ -119,8 +170,14 @@ TEST(TensorPlanning, ShallowLayersTakeFewTallTiles) {
 
 TEST(TensorPlanning, WorkspaceIsBoundedAtAnyBatch) {
   for (const std::int64_t batch : {1, 300, 100000}) {
-    const Problem problem = layer(batch, DType::u8, "trunc:bits=8,cut=8", Layout::row_major);
-    for (const char* solver : {"hopper", "mma"}) {
+    const Problem bytes = layer(batch, DType::u8, "trunc:bits=8,cut=8", Layout::row_major);
+    const Problem words = layer(batch, DType::i16);
+    const Problem floats = layer(batch, DType::f32, "mitchell:frac=8");
+    for (const auto& [problem, solver] : {std::pair{bytes, "hopper"},
+                                          {bytes, "mma"},
+                                          {words, "hopper"},
+                                          {floats, "logarithmic"},
+                                          {floats, "float-lookup"}}) {
       const Survey found = survey_on(90, problem, {solver});
       ASSERT_FALSE(found.choices.empty());
       for (const Choice& choice : found.choices) EXPECT_LE(choice.workspace.bytes, 256'000'000U);

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "arithmetic/quantizer.hpp"
+#include "cuda/common/filter_lanes.hpp"
 #include "cuda/elementwise/elementwise.hpp"
 #include "cuda/elementwise/launch.cuh"
 #include "cuda/runtime.hpp"
@@ -63,10 +64,13 @@ struct CodeAdder {
   }
 };
 
-/// One warp per filter.
-__global__ void filter_offsets_kernel(Geometry geometry, Source w, std::int64_t* offsets) {
-  const std::int64_t index = flat_index() / 32;
-  if (index >= geometry.groups() * geometry.filters) return;
+/// `lanes` neighbouring threads share a filter.
+__global__ void filter_offsets_kernel(Geometry geometry, Source w, int lanes,
+                                      std::int64_t* offsets) {
+  // Threads past the last filter repeat it, so that whole warps reach the shuffles.
+  const std::int64_t own = flat_index() >> (__ffs(lanes) - 1);
+  const std::int64_t index = min(own, geometry.groups() * geometry.filters - 1);
+  const int lane = threadIdx.x & (lanes - 1);
   const std::int64_t group = index / geometry.filters;
   const std::int64_t filter = index % geometry.filters;
   const FilterStrides& strides = geometry.w;
@@ -81,19 +85,19 @@ __global__ void filter_offsets_kernel(Geometry geometry, Source w, std::int64_t*
                                reinterpret_cast<std::uintptr_t>(codes) % 16 == 0;
       const std::int64_t vectors = has_vectors ? geometry.channels / 16 : 0;
 #pragma unroll 4
-      for (std::int64_t at = threadIdx.x % 32; at < vectors; at += 32) {
+      for (std::int64_t at = lane; at < vectors; at += lanes) {
         const uint4 vector = reinterpret_cast<const uint4*>(codes)[at];
         sum += w.type.dtype == DType::u8 ? CodeAdder<DType::u8>{{}, w.type}.sum<16>(&vector)
                                          : CodeAdder<DType::i8>{{}, w.type}.sum<16>(&vector);
       }
-      for (std::int64_t channel = vectors * 16 + threadIdx.x % 32; channel < geometry.channels;
-           channel += 32) {
+      for (std::int64_t channel = vectors * 16 + lane; channel < geometry.channels;
+           channel += lanes) {
         sum += w.code(tap + channel * strides.channel);
       }
     }
   }
-  sum = sum_lanes(sum, 32);
-  if (threadIdx.x % 32 == 0) offsets[index] = -sum;
+  sum = sum_lanes(sum, lanes);
+  if (lane == 0 && index == own) offsets[index] = -sum;
 }
 
 /// For adjacent channels: `lanes` neighbouring threads share a pixel and read 16 bytes at a time.
@@ -111,6 +115,11 @@ __global__ void sum_channel_vectors(Geometry geometry, CodeAdder<Type> codes, co
     for (std::int64_t v = lane; v < geometry.channels / kItems; v += lanes) {
       const uint4 vector = vectors[v];
       sum += codes.template sum<kItems>(&vector);
+    }
+    for (std::int64_t channel = geometry.channels / kItems * kItems + lane;
+         channel < geometry.channels; channel += lanes) {
+      sum += codes.template sum<1>(reinterpret_cast<const std::byte*>(vectors) +
+                                   channel * size_of(Type));
     }
   }
   sum = sum_lanes(sum, lanes);
@@ -190,8 +199,7 @@ bool has_channel_vectors(const Geometry& geometry, const void* x, std::int64_t i
   const auto whole = [&](std::int64_t size, std::int64_t stride) {
     return size == 1 || stride % items == 0;
   };
-  bool result = strides.channel == 1 && geometry.channels % items == 0 &&
-                reinterpret_cast<std::uintptr_t>(x) % 16 == 0 &&
+  bool result = strides.channel == 1 && reinterpret_cast<std::uintptr_t>(x) % 16 == 0 &&
                 whole(geometry.images, strides.image) && whole(geometry.rows.input, strides.row) &&
                 whole(geometry.columns.input, strides.column);
   for (int axis = 0; axis < kGroupAxes; ++axis) {
@@ -246,8 +254,9 @@ void filter_offsets(const Geometry& geometry, const Source& w, std::int64_t* off
                     Stream stream) {
   const std::int64_t filters = geometry.groups() * geometry.filters;
   if (filters == 0) return;
-  filter_offsets_kernel<<<flat_blocks(filters * 32), kFlatThreads, 0, native(stream)>>>(geometry, w,
-                                                                                        offsets);
+  const int lanes = lanes_per_filter(geometry);
+  filter_offsets_kernel<<<flat_blocks(filters * lanes), kFlatThreads, 0, native(stream)>>>(
+      geometry, w, lanes, offsets);
   check_launch("filter offsets");
 }
 

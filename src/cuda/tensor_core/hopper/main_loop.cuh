@@ -20,6 +20,7 @@ __device__ __forceinline__ void compute_tile(const Work& work, const Tile& tile,
   const int warp = warp_index();
   const Tile corner{tile.group, tile.split, tile.pixel + warp * kBlockPixels, tile.filter};
   const Strip strip(work, corner.group, corner.pixel);
+  if constexpr (is_integer(kKind)) fetch_residual(work, strip, corner.filter);
   Sum sums[kFilters / 2] = {};
 #pragma unroll 1
   for (int index = 0; index < phase_count<kKind>(work); ++index) {
@@ -78,11 +79,7 @@ __global__ void __launch_bounds__((max_consumers(kFilters) + 1) * kWarpgroup, 1)
     ring.init(consumer_warps * tiling.cluster);
   }
   if constexpr (kKind == MathKind::looked_up_int8) {
-    auto* const tables = reinterpret_cast<uint4*>(shared + layout.tables_at);
-    const int count = work.schedule.phase_count * (kLookUpTableBytes / kVectorBytes);
-    for (int at = threadIdx.x; at < count; at += blockDim.x) {
-      tables[at] = reinterpret_cast<const uint4*>(work.look_up_tables)[at];
-    }
+    copy_look_up_tables(work, shared + layout.tables_at);
   }
 
   // Nobody may use a barrier or a table, in either block, before it is set up.

@@ -98,8 +98,7 @@ __device__ __forceinline__ void multiply_floats(float (&sums)[kCount], Ring& rin
   } while (--chunks > 0);
 }
 
-/// Each code of x becomes a whole register: its four factors in `table`. Step s takes byte s of
-/// each word of codes, and w is packed in the same order.
+/// x holds codes, whose factors are in `table`.
 template <bool kUnsignedW, int kCount>
 __device__ __forceinline__ void multiply_looked_up(std::int32_t (&sums)[kCount], Ring& ring,
                                                    int chunks, const Schedule& schedule,
@@ -117,11 +116,7 @@ __device__ __forceinline__ void multiply_looked_up(std::int32_t (&sums)[kCount],
     do {
       Fragment codes;
       load_matrices(codes.words, stage.x + (first_codes ^ part * kCodesPerChunk));
-      const Chunk x = Chunk::from([&](int step) {
-        return codes.map([&](std::uint32_t word) {
-          return load_shared(__dp4a(word, std::uint32_t{kTermsPerLookUp} << 8 * step, table));
-        });
-      });
+      const Chunk x = Chunk::from([&](int step) { return codes.looked_up(table, step); });
       complete(sums, [&] { x.multiply<MathKind::int8, kUnsignedW>(sums, stage, part, true); });
     } while (++part < schedule.w_chunks);
     ring.release(stage);

@@ -115,6 +115,7 @@ void run_math(MathKind math, const Work& work, const DeviceInfo& device, Stream 
 }  // namespace
 
 const Tier kHopperTier{
+    kTensorCoreWays,
     obstacle,
     tiles,
     can_map,

@@ -9,14 +9,25 @@
 
 namespace anymul::gpu::mma_tier {
 
-template <int kFilters>
+/// Starts to copy 16 bytes into shared memory, or to write zeros there unless they `exist`.
+__device__ __forceinline__ void copy_or_clear(std::uint32_t to, const void* from, bool exist) {
+  asm volatile(
+      "{\n"
+      ".reg .pred absent;\n"
+      "setp.eq.u32 absent, %2, 0;\n"
+      "cp.async.cg.shared.global [%0], [%1], 16, absent;\n"
+      "}" ::"r"(to),
+      "l"(from), "r"(exist ? 1 : 0));
+}
+
+template <MathKind kKind, int kFilters>
 class Loader {
  public:
   __device__ __forceinline__ Loader(const Work& work, const Tile& tile, std::byte* shared)
       : work_(work),
         split_(tile.split),
         stages_(shared_address(shared)),
-        corners_(reinterpret_cast<Corner*>(shared + kStages * stage_bytes(kFilters))),
+        corners_(reinterpret_cast<Corner*>(shared + kStages * kStageBytes)),
         filters_left_(work.filters - tile.filter - first_row()),
         weights_(work.w.data + tile.group * work.w.group +
                  (tile.filter + first_row()) * work.w.filter),
@@ -38,11 +49,14 @@ class Loader {
     const int stage = stage_;
     load(stage == 0 ? kStages - 1 : stage - 1);
     stage_ = stage == kStages - 1 ? 0 : stage + 1;
-    return stages_ + stage * stage_bytes(kFilters);
+    return stages_ + stage * kStageBytes;
   }
 
  private:
+  static constexpr int kStageBytes = stage_bytes(kKind, kFilters);
   static constexpr int kVectors = kChunkBytes / kVectorBytes;
+  static constexpr int kXRows = x_rows(kKind);
+  static constexpr int kXVectors = kVectors * kXRows / kTilePixels;
   static constexpr int kRowsPerPass = kThreads / kVectors;
 
   static __device__ __forceinline__ int first_row() { return threadIdx.x / kVectors; }
@@ -67,12 +81,15 @@ class Loader {
     }
     if (share_.count > 0) {
       const Phase& phase = schedule.phases[phase_];
-      const std::uint32_t to =
-          stages_ + stage * stage_bytes(kFilters) + swizzled(first_row(), vector());
-      const ChunkPlace place(work_, phase, share_.first);
-      const int byte = vector() * kVectorBytes;
-      if (term_ == 0) load_x(to, place, place.x_byte + byte);
-      load_w(to + kTilePixels * kChunkBytes, place.tap, place.w_byte + term_ * kChunkBytes + byte);
+      const std::uint32_t to = stages_ + stage * kStageBytes + swizzled(first_row(), vector());
+      if (term_ == 0) {
+        const ChunkPlace place(work_, phase, share_.first);
+        load_x(to, place);
+        w_tap_ = place.tap;
+        w_byte_ = place.w_byte;
+      }
+      load_w(to + kXRows * kChunkBytes);
+      w_byte_ += kChunkBytes;
       if (++term_ == schedule.w_chunks) {
         term_ = 0;
         ++share_.first;
@@ -82,30 +99,52 @@ class Loader {
     commit_copies();
   }
 
-  __device__ __forceinline__ void load_x(std::uint32_t to, const ChunkPlace& place,
-                                         int byte) const {
+  __device__ __forceinline__ void load_x(std::uint32_t to, const ChunkPlace& place) const {
     const ActivationRows& x = work_.x;
-    const int bytes = min(max(x.bytes - byte, 0), kVectorBytes);
-
+    const int byte = place.x_byte + vector() % kXVectors * kVectorBytes;
+    const Corner* const corners = corners_ + first_row() + vector() / kXVectors * kXRows;
     const std::byte* const tap = x.data + place.down * x.row + place.across * x.column + byte;
+    const auto is_inside = [&](const Corner& corner) {
+      return static_cast<unsigned>(corner.row + place.down) <
+                 static_cast<unsigned>(x.rows.extent) &&
+             static_cast<unsigned>(corner.column + place.across) <
+                 static_cast<unsigned>(x.columns.extent);
+    };
+    // A copy whose length is not known takes several times the instructions.
+    if (x.bytes % kVectorBytes == 0) {
 #pragma unroll
-    for (int row = 0; row < kTilePixels; row += kRowsPerPass) {
-      const Corner corner = corners_[row + first_row()];
-      const bool inside =
-          static_cast<unsigned>(corner.row + place.down) < static_cast<unsigned>(x.rows.extent) &&
-          static_cast<unsigned>(corner.column + place.across) <
-              static_cast<unsigned>(x.columns.extent);
-      copy_async(to + row * kChunkBytes, tap + corner.offset, inside ? bytes : 0);
+      for (int row = 0; row < kXRows; row += kRowsPerPass) {
+        const Corner corner = corners[row];
+        copy_or_clear(to + row * kChunkBytes, tap + corner.offset,
+                      byte < x.bytes && is_inside(corner));
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int row = 0; row < kXRows; row += kRowsPerPass) {
+      const Corner corner = corners[row];
+      copy_async(to + row * kChunkBytes, tap + corner.offset,
+                 is_inside(corner) ? min(max(x.bytes - byte, 0), kVectorBytes) : 0);
     }
   }
 
-  __device__ __forceinline__ void load_w(std::uint32_t to, int tap, int byte) const {
+  __device__ __forceinline__ void load_w(std::uint32_t to) const {
     const WeightRows& w = work_.w;
-    const int bytes = min(max(w.bytes - byte, 0), kVectorBytes);
-    const std::byte* const from = weights_ + tap * w.tap + byte;
+    const int byte = w_byte_ + vector() * kVectorBytes;
+    const std::byte* from = weights_ + w_tap_ * w.tap + byte;
+    const std::int64_t step = kRowsPerPass * w.filter;
+    if (w.bytes % kVectorBytes == 0) {
+      const int rows = byte < w.bytes ? filters_left_ : 0;
 #pragma unroll
-    for (int row = 0; row < kFilters; row += kRowsPerPass) {
-      copy_async(to + row * kChunkBytes, from + row * w.filter, row < filters_left_ ? bytes : 0);
+      for (int row = 0; row < kFilters; row += kRowsPerPass, from += step) {
+        copy_or_clear(to + row * kChunkBytes, from, row < rows);
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int row = 0; row < kFilters; row += kRowsPerPass, from += step) {
+      copy_async(to + row * kChunkBytes, from,
+                 row < filters_left_ ? min(max(w.bytes - byte, 0), kVectorBytes) : 0);
     }
   }
 
@@ -118,6 +157,8 @@ class Loader {
   Share share_;  ///< what is left of it
   int phase_ = 0;
   int term_ = 0;
+  int w_tap_ = 0;
+  int w_byte_ = 0;
   int stage_ = 0;
 };
 

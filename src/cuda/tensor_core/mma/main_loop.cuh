@@ -18,14 +18,16 @@ struct NoProbe {
 template <MathKind kKind, int kFilters>
 struct WarpTile {
   using Sum = typename Math<kKind>::Sum;
-  static constexpr int kAcross = kFilters / kWarpFilters;
+  /// Warps that lie side by side would each look up the same codes.
+  static constexpr int kWidth = kKind == MathKind::looked_up_int8 ? kFilters : kWarpFilters;
+  static constexpr int kAcross = kFilters / kWidth;
   static constexpr int kPixels = kTilePixels * kAcross / (kThreads / kWarp);
   static constexpr int kStrips = kPixels / kBlockPixels;
-  static constexpr int kSums = kPixels * kWarpFilters / kWarp;
+  static constexpr int kSums = kPixels * kWidth / kWarp;
   static constexpr int kInstructionsPerChunk = kStepsPerChunk * kSums / 4;
 
   int pixel = warp_index() / kAcross * kPixels;
-  int filter = warp_index() % kAcross * kWarpFilters;
+  int filter = warp_index() % kAcross * kWidth;
 
   __device__ __forceinline__ Fragment load_x(std::uint32_t stage, int strip, int step) const {
     return load_fragment<kKind>(stage, pixel + strip * kBlockPixels, step);
@@ -41,14 +43,14 @@ struct WarpTile {
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) x[strip] = x_at(strip, step);
 #pragma unroll
-      for (int column = 0; column < kWarpFilters; column += 16) {
-        const Fragment w = load_fragment<kKind>(stage, kTilePixels + filter + column, step);
+      for (int column = 0; column < kWidth; column += 16) {
+        const Fragment w = load_fragment<kKind, true>(stage, x_rows(kKind) + filter + column, step);
 #pragma unroll
         for (int index = 0; index < 2 * kStrips; ++index) {
           const int strip = index / 2;
           const int half = index % 2;
           mma<Math<kKind>::kInstruction, kUnsignedW>(
-              &sums[(strip * kWarpFilters + column + half * 8) / 2], x[strip], w, half);
+              &sums[(strip * kWidth + column + half * 8) / 2], x[strip], w, half);
         }
       }
     }
@@ -58,7 +60,8 @@ struct WarpTile {
 /// Adds the products of one chunk of x, which stays in registers while its chunks of w pass.
 template <MathKind kKind, int kFilters, int kCount>
 __device__ __forceinline__ void multiply_lifted(const WarpTile<kKind, kFilters>& warp,
-                                                float (&sums)[kCount], Loader<kFilters>& loader,
+                                                float (&sums)[kCount],
+                                                Loader<kKind, kFilters>& loader,
                                                 const Schedule& schedule) {
   constexpr int kStrips = WarpTile<kKind, kFilters>::kStrips;
   std::uint32_t stage = loader.next();
@@ -91,6 +94,32 @@ __device__ __forceinline__ void multiply_lifted(const WarpTile<kKind, kFilters>&
   for (int at = 0; at < kCount; ++at) sums[at] += chunk_sums[at];
 }
 
+/// The same for a chunk of codes, whose factors are in `table`.
+template <bool kUnsignedW, MathKind kKind, int kFilters, int kCount>
+__device__ __forceinline__ void multiply_looked_up(const WarpTile<kKind, kFilters>& warp,
+                                                   std::int32_t (&sums)[kCount],
+                                                   Loader<kKind, kFilters>& loader,
+                                                   const Schedule& schedule, std::uint32_t table) {
+  constexpr int kStrips = WarpTile<kKind, kFilters>::kStrips;
+  std::uint32_t stage = loader.next();
+  Fragment codes[kStrips];
+  Fragment later[kStrips];
+#pragma unroll
+  for (int strip = 0; strip < kStrips; ++strip) {
+    const int row = warp.pixel % x_rows(kKind) + strip * kBlockPixels;
+    const int step = warp.pixel / x_rows(kKind) * 2;
+    codes[strip] = load_fragment<kKind>(stage, row, step);
+    later[strip] = load_fragment<kKind>(stage, row, step + 1);
+  }
+#pragma unroll 1
+  for (int part = 0; part < schedule.w_chunks; ++part) {
+    if (part > 0) stage = loader.next();
+    warp.template multiply<kUnsignedW>(
+        sums, stage, [&](int strip, int step) { return codes[strip].looked_up(table, step); });
+    for (int strip = 0; strip < kStrips; ++strip) codes[strip] = later[strip];
+  }
+}
+
 template <MathKind kKind, int kFilters, class Probe>
 __device__ __forceinline__ void compute_tile(const Work& work, Probe& probe) {
   using Warp = WarpTile<kKind, kFilters>;
@@ -99,7 +128,10 @@ __device__ __forceinline__ void compute_tile(const Work& work, Probe& probe) {
 
   const Tile tile = work.tiling.tile(static_cast<int>(blockIdx.x), 0);
   const Schedule& schedule = work.schedule;
-  Loader<kFilters> loader(work, tile, shared);
+  std::byte* const tables = shared + tables_at(kKind, kFilters);
+  // The loader's barrier comes before their first use.
+  if constexpr (kKind == MathKind::looked_up_int8) copy_look_up_tables(work, tables);
+  Loader<kKind, kFilters> loader(work, tile, shared);
   const Warp warp;
   Sum sums[Warp::kSums] = {};
 
@@ -108,6 +140,10 @@ __device__ __forceinline__ void compute_tile(const Work& work, Probe& probe) {
     for (int chunks = Share(work, phase, tile.split).count; chunks > 0; --chunks) {
       if constexpr (lifts_floats(kKind)) {
         multiply_lifted(warp, sums, loader, schedule);
+      } else if constexpr (kKind == MathKind::looked_up_int8) {
+        const std::uint32_t table = shared_address(tables) + index * kLookUpTableBytes;
+        phase.w_is_unsigned ? multiply_looked_up<true>(warp, sums, loader, schedule, table)
+                            : multiply_looked_up<false>(warp, sums, loader, schedule, table);
       } else {
         const std::uint32_t stage = loader.next();
         const auto x_at = [&](int strip, int step) { return warp.load_x(stage, strip, step); };
@@ -126,7 +162,7 @@ __device__ __forceinline__ void compute_tile(const Work& work, Probe& probe) {
   // The stages are free now, and become the warps' blocks.
   __syncthreads();
   const Tile corner{tile.group, tile.split, tile.pixel + warp.pixel, tile.filter + warp.filter};
-  store_sums<kKind, kWarpFilters / kBlockFilters>(
+  store_sums<kKind, Warp::kWidth / kBlockFilters>(
       work, corner, Strip(work, corner.group, corner.pixel), sums,
       reinterpret_cast<Sum*>(shared) + warp_index() * kBlockSums);
 }
@@ -144,8 +180,11 @@ void run(const Work& work, Stream stream) {
   if constexpr (has_wide_tile(kKind)) {
     if (work.tiling.filters > kWarpFilters) kernel = mma_kernel<kKind, 2 * kWarpFilters>;
   }
-  const std::size_t bytes = shared_bytes(work.tiling.filters);
-  launch(kernel, {"mma", stream, work.tiling.count, kThreads, bytes, bytes}, work);
+  const int filters = work.tiling.filters;
+  launch(kernel,
+         {"mma", stream, work.tiling.count, kThreads,
+          shared_bytes(kKind, filters, work.schedule.phase_count), shared_bytes(kKind, filters)},
+         work);
 }
 
 }  // namespace anymul::gpu::mma_tier

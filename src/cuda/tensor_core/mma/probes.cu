@@ -84,7 +84,7 @@ double repeat_instruction(MathKind math, int processors, void* sink, Stream stre
 }
 
 void run_instrumented(MathKind math, const Work& work, WarpCycles* records) {
-  const std::size_t bytes = shared_bytes(kWarpFilters);
+  const std::size_t bytes = shared_bytes(math, kWarpFilters);
   with_math(math, [&]<MathKind kKind> {
     if constexpr (!lifts_in_registers(kKind)) {
       launch(instrumented_kernel<kKind>,

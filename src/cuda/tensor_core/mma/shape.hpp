@@ -21,16 +21,29 @@ struct alignas(16) Corner {
   int column;
 };
 
-constexpr int stage_bytes(int filters) { return (kTilePixels + filters) * kChunkBytes; }
+/// A chunk of codes that are looked up is at most half as long, so two pixels share a row.
+constexpr int x_rows(MathKind kind) {
+  return kind == MathKind::looked_up_int8 ? kTilePixels / 2 : kTilePixels;
+}
 
-constexpr std::size_t shared_bytes(int filters) {
-  return std::size_t{kStages} * stage_bytes(filters) + kTilePixels * sizeof(Corner);
+constexpr int stage_bytes(MathKind kind, int filters) {
+  return (x_rows(kind) + filters) * kChunkBytes;
+}
+
+/// Shared memory holds the stages, the corners, and from here on any look-up tables.
+constexpr int tables_at(MathKind kind, int filters) {
+  return kStages * stage_bytes(kind, filters) + kTilePixels * static_cast<int>(sizeof(Corner));
+}
+
+constexpr std::size_t shared_bytes(MathKind kind, int filters, int phases = kMostPhases) {
+  return tables_at(kind, filters) +
+         (kind == MathKind::looked_up_int8 ? phases * kLookUpTableBytes : 0);
 }
 
 /// Wide sums, or two sets of them, leave a warp registers for the narrow tile only.
 constexpr bool has_wide_tile(MathKind kind) {
   return kind == MathKind::f16 || kind == MathKind::bf16 || kind == MathKind::tf32 ||
-         kind == MathKind::int8;
+         is_integer(kind);
 }
 
 template <MathKind kKind>

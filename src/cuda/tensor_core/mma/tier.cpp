@@ -11,14 +11,13 @@ namespace {
 
 using namespace mma_tier;  // NOLINT(google-build-using-namespace)
 
-std::string obstacle(MathKind math, const DeviceInfo& device) {
-  if (math == MathKind::looked_up_int8) return "does not look up in its main loop";
+std::string obstacle(MathKind /*math*/, const DeviceInfo& device) {
   return device.compute_capability < 80 ? "needs compute capability 8.0" : "";
 }
 
 std::vector<TileShape> tiles(MathKind math, const DeviceInfo& device) {
   std::vector<TileShape> shapes{{kTilePixels, kWarpFilters}};
-  if (has_wide_tile(math) && shared_bytes(2 * kWarpFilters) <= device.shared_bytes) {
+  if (has_wide_tile(math) && shared_bytes(math, 2 * kWarpFilters) <= device.shared_bytes) {
     shapes.push_back({kTilePixels, 2 * kWarpFilters});
   }
   return shapes;
@@ -27,15 +26,18 @@ std::vector<TileShape> tiles(MathKind math, const DeviceInfo& device) {
 /// The sums to which one multiprocessor adds a chunk in a cycle.
 double sums_per_cycle(MathKind math, const GpuCosts& costs) {
   if (math == MathKind::f64) return costs.mma_f64_sums_per_cycle;
-  return math == MathKind::int8 ? costs.mma_int8_sums_per_cycle : costs.mma_float_sums_per_cycle;
+  return is_integer(math) ? costs.mma_int8_sums_per_cycle : costs.mma_float_sums_per_cycle;
 }
 
 double cycles(const Load& load, const DeviceInfo& device) {
   const GpuCosts& costs = costs_of(device);
   const TileShape& tile = load.tile;
+  const double look_ups =
+      load.math == MathKind::looked_up_int8 ? costs.mma_look_up_cycles_per_pixel * tile.pixels : 0;
   const double multiply =
-      load.products() * tile.pixels * tile.filters / sums_per_cycle(load.math, costs);
-  const double copy = (tile.pixels + load.schedule.w_chunks * tile.filters) * kChunkBytes /
+      load.products() * (tile.pixels * tile.filters / sums_per_cycle(load.math, costs) + look_ups);
+  const double copy = (tile.pixels * load.schedule.x_chunk_bytes +
+                       load.schedule.w_chunks * tile.filters * kChunkBytes) /
                       costs.mma_bytes_per_cycle;
   const double blocks = std::max(std::ceil(load.tiles / device.processors), costs.mma_least_waves);
   return blocks * (load.chunks * std::max(multiply, copy) + costs.mma_cycles_per_tile);
@@ -44,15 +46,14 @@ double cycles(const Load& load, const DeviceInfo& device) {
 }  // namespace
 
 const Tier kMmaTier{
+    kTensorCoreWays,
     obstacle,
     tiles,
-    [](const ActivationRows& x, const Box& /*box*/) { return !x.slides && !x.skewed; },
-    [](const WeightRows& w, MathKind /*math*/) { return w.channel == 0; },
+    is_plain_x,
+    is_plain_w,
     cycles,
     [](MathKind math, const Work& work, const DeviceInfo& /*device*/, Stream stream) {
-      with_math(math, [&]<MathKind kKind> {
-        if constexpr (kKind != MathKind::looked_up_int8) run<kKind>(work, stream);
-      });
+      with_math(math, [&]<MathKind kKind> { run<kKind>(work, stream); });
     }};
 
 }  // namespace anymul::gpu

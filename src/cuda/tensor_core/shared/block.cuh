@@ -27,12 +27,32 @@ __device__ __forceinline__ void store_vector(T* to, const Vector<T, kCount>& vec
     __stwb(reinterpret_cast<Word*>(to) + at, words.values[at]);
 }
 
+/// For data that is read only once, and should not crowd the caches.
+template <class T, int kCount>
+__device__ __forceinline__ Vector<T, kCount> load_vector_once(const T* from) {
+  using Word = std::conditional_t<sizeof(T) * kCount == 8, uint2, uint4>;
+  return bit_cast<Vector<T, kCount>>(__ldcs(reinterpret_cast<const Word*>(from)));
+}
+
+inline std::int64_t count_blocks(const Work& work) {
+  return std::int64_t{work.piece.groups} * ceil_div(work.piece.pixels, kBlockPixels) *
+         ceil_div(work.filters, kBlockFilters);
+}
+
 template <class T>
 struct Block {
   T* sums;
   int group;
   int first_pixel;
   int first_filter;
+
+  /// Block `number` of the `count_blocks` that a piece has.
+  static __device__ __forceinline__ Block numbered(const Work& work, int number, T* sums) {
+    const int across = ceil_div(work.filters, kBlockFilters);
+    const int down = ceil_div(work.piece.pixels, kBlockPixels);
+    return {sums, number / across / down, number / across % down * kBlockPixels,
+            number % across * kBlockFilters};
+  }
 
   /// Swizzled in runs of four filters, so that rows and columns both spread over the banks.
   static __device__ __forceinline__ unsigned index(unsigned pixel, unsigned filter) {

@@ -20,7 +20,7 @@ struct Choice {
   TileShape tile;
   int splits = 1;  ///< how many blocks share one sum
   Reach reach = Reach::tap;
-  bool looks_up = false;  ///< x is lifted in the main loop, and not ahead of it
+  Way way = Way::packed;
 
   /// As tuning files store them.
   [[nodiscard]] Config config() const;

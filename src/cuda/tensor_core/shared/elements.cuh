@@ -31,6 +31,15 @@ ANYMUL_HD void with_unsigned(std::size_t bytes, Visit visit) {
 template <class Operand, int kCount>
 __device__ __forceinline__ void decode_all(const Encoder& encoder, Operand (&operands)[kCount]) {
   if (!encoder.needs_decoding()) return;
+  // The commonest case gets a loop with no choices in it.
+  if (encoder.type.quantized && encoder.type.dtype == DType::f32) {
+#pragma unroll
+    for (Operand& operand : operands) {
+      operand = encoder.quantizer(__uint_as_float(static_cast<std::uint32_t>(operand))) &
+                (encoder.codes - 1);
+    }
+    return;
+  }
 #pragma unroll
   for (Operand& operand : operands) operand = encoder.decode(static_cast<std::uint32_t>(operand));
 }

@@ -13,22 +13,28 @@ namespace anymul::gpu {
 
 enum class Encoding : std::uint8_t {
   verbatim,
-  byte_factors,   ///< `factors` is [term / 4][code][term % 4]
+  byte_factors,   ///< `factors` is [term / abreast][code][term % abreast]
   float_factors,  ///< `factors` is [term][significand without its leading one]
-  screened,       ///< one float, for the main loop to mask
+  screened,       ///< one float, for the main loop to work on
   split,          ///< the low half, then the high one
 };
 
 struct Encoder {
-  /// Between these biased exponents no factor is subnormal and no product overflows.
-  static constexpr int kLeastExponent = 127 - 90;
-  static constexpr int kGreatestExponent = 127 + 62;
+  /// A table of byte factors in shared memory gives a word of them at once. One that is too large
+  /// for that is read from the caches, which deliver a vector as quickly.
+  static constexpr int kAbreastInShared = 4;
+  static constexpr int kAbreastInGlobal = kVectorBytes;
 
   Encoding encoding = Encoding::verbatim;
   OperandType type;
   Quantizer quantizer;  ///< of one call
   int terms = 1;
   const void* factors = nullptr;
+  int codes = kByteCodes;  ///< in the table of byte factors: a power of two
+  int abreast = kAbreastInShared;
+  bool has_negative_codes = false;
+  Screen screen;
+
   std::uint32_t padding = 0;  ///< as `decode` would give it
 
   /// A code of one byte needs no masking, because the table of factors does that.
@@ -42,13 +48,22 @@ struct Encoder {
     const std::int32_t code = type.quantized             ? quantizer(as_float(raw))
                               : type.dtype == DType::i16 ? static_cast<std::int16_t>(raw)
                                                          : static_cast<std::int32_t>(raw);
-    return static_cast<std::uint32_t>(type.masked(code)) % kByteCodes;
+    return static_cast<std::uint32_t>(type.masked(code)) & (codes - 1);
+  }
+
+  /// The masked code whose byte factors lie at `index`.
+  [[nodiscard]] ANYMUL_HD std::int32_t code_at(std::uint32_t index) const {
+    const std::uint32_t sign = has_negative_codes ? codes / 2 : 0;
+    const auto code = static_cast<std::int32_t>((index ^ sign) - sign);
+    return needs_decoding() ? code : type.masked(code);
   }
 
   template <class Element, class Operand>
   [[nodiscard]] ANYMUL_HD Element factor(Operand operand, int term) const {
     if constexpr (sizeof(Element) == 1) {
-      return static_cast<const Element*>(factors)[(term / 4 * kByteCodes + operand) * 4 + term % 4];
+      const int in_entry = term & (abreast - 1);
+      return static_cast<const Element*>(
+          factors)[(term - in_entry) * codes + operand * abreast + in_entry];
     } else if constexpr (sizeof(Element) == 8) {
       return operand;
     } else {
@@ -63,15 +78,6 @@ struct Encoder {
     if (type.dtype == DType::f32) return bit_cast<float>(raw);
     const auto half = static_cast<std::uint16_t>(raw);
     return type.dtype == DType::f16 ? f16_to_float(half) : bf16_to_float(half);
-  }
-
-  /// An operand that lifting cannot serve becomes NaN, which sends its sums to `repair`.
-  static ANYMUL_HD std::uint32_t screen(float value) {
-    const int exponent = biased_exponent(value);
-    if (exponent == 0) return 0;
-    return exponent < kLeastExponent || exponent > kGreatestExponent
-               ? 0x7fffffffU
-               : bit_cast<std::uint32_t>(value);
   }
 
   [[nodiscard]] ANYMUL_HD float float_factor(std::uint32_t operand, int term) const {

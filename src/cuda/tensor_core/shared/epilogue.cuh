@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "cuda/tensor_core/shared/math.cuh"
+#include "cuda/tensor_core/shared/quick_epilogue.cuh"
 #include "cuda/tensor_core/shared/repair.cuh"
 #include "cuda/tensor_core/shared/store.cuh"
 
@@ -85,11 +86,7 @@ __device__ __forceinline__ void scale(const Work& work, const Block<Sum>& block,
     }
   }
   if (epilogue.has(Feature::format_scales)) {
-    // Read only now, since the main loop has no registers to spare for them.
-    const Pixel own = Strip::pixel_of_lane(work, block.group, block.first_pixel);
-    const auto of_lane = PixelTerms::of(epilogue, [&](const ImageStrides& strides) {
-      return offset_of(work.geometry, strides, own);
-    });
+    const PixelTerms& of_lane = strip.terms;
     if constexpr (std::is_integral_v<Sum>) {
       if (work.passes.has_narrow_terms) {
         // Attention's short sums are bound by this pass, and 32 bits halve its instructions.
@@ -186,6 +183,7 @@ template <MathKind kKind, class Sum>
 __device__ __forceinline__ void finish_block(const Work& work, const Block<Sum>& block,
                                              const Strip& strip, bool suspect) {
   if constexpr (std::is_integral_v<Sum>) {
+    if (work.passes.is_quick && QuickEpilogue(work, block, strip).finish()) return;
     if (work.passes.scales) scale(work, block, strip);
     if (work.epilogue.out_dtype == DType::i32) {
       store_block<std::int32_t>(work, block, strip);
@@ -195,8 +193,8 @@ __device__ __forceinline__ void finish_block(const Work& work, const Block<Sum>&
       finish_scaled(work, block.template as<float>(), strip);
     }
   } else {
-    if constexpr (lifts_floats(kKind)) {
-      if (suspect) repair<Math<kKind>::kMasked>(work, block);
+    if constexpr (may_need_repair(kKind)) {
+      if (suspect) repair<approximates_floats(kKind)>(work, block);
     }
     if (work.passes.scales) scale(work, block, strip);
     finish_scaled(work, block, strip);
@@ -227,8 +225,11 @@ __device__ __forceinline__ void store_sums(const Work& work, const Tile& corner,
                                            Sum (&sums)[kCount], Sum* shared) {
   constexpr int kPerBlock = kBlockSums / kWarp;
   constexpr int kBlocks = kCount / kPerBlock;
+  if constexpr (kBlocks == kAcross && (kKind == MathKind::f16 || kKind == MathKind::bf16)) {
+    if (work.passes.stores_at_once) return store_fragments(work, corner, strip, sums);
+  }
   bool suspect = false;
-  if constexpr (lifts_floats(kKind)) suspect = any_suspect<Math<kKind>::kMasked>(sums);
+  if constexpr (may_need_repair(kKind)) suspect = any_suspect<approximates_floats(kKind)>(sums);
   if constexpr (is_integer(kKind)) add_filter_constants<kAcross>(work, corner, sums);
 
   if (work.epilogue.has(Feature::format_scales) && work.partial_sums == nullptr)
@@ -241,6 +242,7 @@ __device__ __forceinline__ void store_sums(const Work& work, const Tile& corner,
     Block<Sum> block{shared, corner.group, corner.pixel + down * kBlockPixels, corner.filter};
     if (block.first_pixel >= work.piece.pixels) return;
     if (down > 0) strip = Strip(work, block.group, block.first_pixel);
+    strip.read_terms(work, block.group, block.first_pixel);
     // Given an index to compare, the compiler would move the sums to local memory and use it there.
     unsigned chosen = 1U << (down * kAcross);
 #pragma unroll 1

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "cuda/common/ptx.cuh"
 #include "cuda/tensor_core/shared/work.hpp"
 
 namespace anymul::gpu {
@@ -13,12 +14,11 @@ struct Math {
   using Sum = std::conditional_t<is_integer(kKind), std::int32_t,
                                  std::conditional_t<kKind == MathKind::f64, double, float>>;
 
-  static constexpr bool kMasked = kKind == MathKind::masked_bf16 || kKind == MathKind::masked_tf32;
-
-  static constexpr MathKind kInstruction = is_integer(kKind)                ? MathKind::int8
-                                           : kKind == MathKind::masked_bf16 ? MathKind::bf16
-                                           : lifts_floats(kKind)            ? MathKind::tf32
-                                                                            : kKind;
+  static constexpr MathKind kInstruction =
+      is_integer(kKind)                                                 ? MathKind::int8
+      : kKind == MathKind::masked_bf16 || kKind == MathKind::added_bf16 ? MathKind::bf16
+      : may_need_repair(kKind)                                          ? MathKind::tf32
+                                                                        : kKind;
 };
 
 /// 16 rows by 32 bytes: rows 0 to 7 and 8 to 15 of the first half, then of the second.
@@ -32,6 +32,14 @@ struct Fragment {
 
   [[nodiscard]] __device__ __forceinline__ Fragment masked(std::uint32_t mask) const {
     return map([mask](std::uint32_t word) { return word & mask; });
+  }
+
+  /// Each code becomes a whole register: its four factors in `table`. Step s takes byte s of each
+  /// word of codes, and w is packed in the same order.
+  [[nodiscard]] __device__ __forceinline__ Fragment looked_up(std::uint32_t table, int step) const {
+    return map([=](std::uint32_t word) {
+      return load_shared(__dp4a(word, std::uint32_t{kTermsPerLookUp} << 8 * step, table));
+    });
   }
 
   // Split precision adds high x low, low x high and high x high, in this order.
@@ -51,6 +59,14 @@ struct Fragment {
   }
 };
 
+/// By all threads of the block.
+__device__ __forceinline__ void copy_look_up_tables(const Work& work, std::byte* to) {
+  const int count = work.schedule.phase_count * (kLookUpTableBytes / kVectorBytes);
+  for (int at = threadIdx.x; at < count; at += blockDim.x) {
+    reinterpret_cast<uint4*>(to)[at] = reinterpret_cast<const uint4*>(work.look_up_tables)[at];
+  }
+}
+
 /// Only integers have more than one.
 template <MathKind kKind>
 __device__ __forceinline__ int phase_count(const Work& work) {
@@ -68,6 +84,12 @@ __device__ __forceinline__ void end_phase(Sum (&sums)[kCount], const Phase& phas
       sum = static_cast<Sum>(static_cast<std::uint32_t>(sum) << shift);
     } else if constexpr (kKind == MathKind::split_tf32) {
       sum *= 1 / (kSplitScale * kSplitScale);
+    } else if constexpr (approximates_floats(kKind)) {
+      constexpr int kBoost = adds_patterns(kKind) || kKind == MathKind::truncated_f32
+                                 ? kPatternBoost
+                                 : kXBoost + kWBoost;
+      // A sum that underflows is +0, as one of flushed products is.
+      sum = __fadd_rn(__fmul_rn(sum, 1.0F / (std::uint64_t{1} << kBoost)), 0);
     }
   }
 }

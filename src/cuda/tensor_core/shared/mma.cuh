@@ -9,7 +9,7 @@
 namespace anymul::gpu {
 
 /// Step `step` of the 16 rows from `first_row` on, of the swizzled tile at `tile`.
-template <MathKind kKind>
+template <MathKind kKind, bool kIsW = false>
 __device__ __forceinline__ Fragment load_fragment(std::uint32_t tile, int first_row, int step) {
   const int lane = lane_index();
   tile += first_row * kChunkBytes;
@@ -24,6 +24,11 @@ __device__ __forceinline__ Fragment load_fragment(std::uint32_t tile, int first_
                    : "r"(at + half * 8 * kChunkBytes)
                    : "memory");
     }
+  } else if constexpr (kIsW) {
+    // An instruction takes both halves of eight filters from neighbouring registers.
+    std::uint32_t pairs[4];
+    load_matrices(pairs, tile + swizzled(lane % 8 + lane / 16 * 8, 2 * step + lane / 8 % 2));
+    fragment = {pairs[0], pairs[2], pairs[1], pairs[3]};
   } else {
     load_matrices(words, tile + swizzled(lane % 16, 2 * step + lane / 16));
   }

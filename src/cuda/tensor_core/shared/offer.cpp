@@ -40,30 +40,36 @@ class Estimator {
   [[nodiscard]] std::optional<Candidate> candidate(const Choice& choice) const {
     const std::int64_t filters = task_.geometry.filters;
     const std::int64_t tiles = tile_count(route_.box, filters, choice) * choice.tile.cluster;
-    const std::size_t partial = partial_sum_bytes(route_.box, filters, scheme_.math, choice.splits);
-    if (tiles > kMaxCount || partial > route_.spare_bytes) return {};
+    const std::size_t partial = partial_sum_bytes(route_.box, filters, scheme_, choice.splits);
+    if (tiles > kMaxCount ||
+        (choice.splits > route_.least_splits && partial > route_.spare_bytes)) {
+      return {};
+    }
 
+    const auto launches = static_cast<double>(std::max<std::size_t>(scheme_.planes.size(), 1));
     const Load load{scheme_.math,
                     choice.tile,
                     static_cast<double>(tiles),
-                    std::ceil(static_cast<double>(route_.format.schedule.chunks()) / choice.splits),
+                    std::ceil(route_.format.schedule.chunks() / launches / choice.splits),
                     route_.x.chunk_rows(choice.tile.pixels, static_cast<int>(route_.box.columns)),
                     route_.x.skewed,
                     route_.format.schedule};
-    const double loop = tier_.cycles(load, device_) / device_.clock_hz;
+    const double loop = launches * tier_.cycles(load, device_) / device_.clock_hz;
     if (std::isinf(loop)) return {};
     const double memory = streaming(loop_bytes(), load.tiles);
-    double piece = costs_.launch_seconds + std::max(loop, memory) +
+    double piece = launches * costs_.launch_seconds + std::max(loop, memory) +
                    costs_.exposed_share * std::min(loop, memory);
     if (!route_.x_in_place) {
       piece += costs_.pass_seconds + moving(x_bytes() + static_cast<double>(route_.packed_x_bytes));
     }
-    if (choice.splits > 1)
+    if (route_.code_sum_bytes > 0 && task_.geometry.taps() > 1) piece += costs_.pass_seconds;
+    if (partial > 0) {
       piece +=
           costs_.pass_seconds + moving(costs_.partial_sum_traffic * static_cast<double>(partial));
+    }
     return Candidate{choice.config(), piece * static_cast<double>(route_.pieces) + packing_w(),
-                     route_.packed_x_bytes + partial,
-                     route_.packed_w_bytes + route_.constant_bytes};
+                     route_.packed_x_bytes + route_.code_sum_bytes + partial,
+                     route_.packed_w_bytes + route_.constant_bytes, route_.code_sum_bytes > 0};
   }
 
  private:
@@ -97,7 +103,7 @@ class Estimator {
     const auto bytes = static_cast<double>(route_.packed_w_bytes);
     const Geometry& geometry = task_.geometry;
     if (packs_w_like_x(geometry, scheme_, route_.format) ||
-        has_code_vectors(geometry, scheme_, route_.format, task_.w_alignment)) {
+        has_code_vectors(geometry, scheme_, task_.w_alignment)) {
       return costs_.pass_seconds + moving(bytes + bytes / scheme_.w.terms);
     }
     return costs_.pass_seconds + moving(bytes) +
@@ -115,13 +121,13 @@ class Estimator {
 
 bool is_cheaper(const Candidate& a, const Candidate& b) { return a.seconds < b.seconds; }
 
-/// The tile without a split, and with its best one.
+/// The tile with the splits that `choice` has, and with the best higher number.
 void add_candidates(const Estimator& estimator, Choice choice, int chunks,
                     std::vector<Candidate>& candidates) {
   if (const auto whole = estimator.candidate(choice)) candidates.push_back(*whole);
   std::optional<Candidate> best;
   // Each split keeps two chunks or more. The steps grow, since near counts differ little in time.
-  for (choice.splits = 2; choice.splits <= std::min(chunks / 2, 256);
+  for (++choice.splits; choice.splits <= std::min(chunks / 2, 256);
        choice.splits += 1 + choice.splits / 12) {
     const auto split = estimator.candidate(choice);
     if (split && (!best || is_cheaper(*split, *best))) best = split;
@@ -130,9 +136,9 @@ void add_candidates(const Estimator& estimator, Choice choice, int chunks,
 }
 
 /// Adds the candidates of one scheme, or says why it has none.
-std::string add_scheme(const Tier& tier, const Task& task, const DeviceInfo& device, bool looks_up,
+std::string add_scheme(const Tier& tier, const Task& task, const DeviceInfo& device, Way way,
                        std::vector<Candidate>& candidates) {
-  const Scheme scheme = scheme_for(task, looks_up);
+  const Scheme scheme = scheme_for(task, way);
   if (!scheme.declined.empty()) return scheme.declined;
   if (std::string reason = tier.obstacle(scheme.math, device); !reason.empty()) return reason;
   if (!indices_fit(task.geometry, scheme)) return "a size is beyond 32-bit indices";
@@ -147,8 +153,8 @@ std::string add_scheme(const Tier& tier, const Task& task, const DeviceInfo& dev
     least_depth = depth;
     const Estimator estimator(tier, task, device, scheme, *route);
     for (const TileShape& tile : tier.tiles(scheme.math, device)) {
-      add_candidates(estimator, {tile, 1, reach, looks_up}, route->format.schedule.chunks(),
-                     candidates);
+      add_candidates(estimator, {tile, route->least_splits, reach, way},
+                     route->format.schedule.chunks(), candidates);
     }
   }
   return least_depth ? "there are too many tiles"
@@ -159,8 +165,8 @@ std::string add_scheme(const Tier& tier, const Task& task, const DeviceInfo& dev
 
 Offer offer_tier(const Tier& tier, const Task& task, const DeviceInfo& device) {
   std::vector<Candidate> candidates;
-  std::string reason = add_scheme(tier, task, device, false, candidates);
-  add_scheme(tier, task, device, true, candidates);
+  std::string reason = add_scheme(tier, task, device, tier.ways.front(), candidates);
+  for (const Way way : tier.ways.subspan(1)) add_scheme(tier, task, device, way, candidates);
   if (candidates.empty()) return decline(std::move(reason));
   std::ranges::stable_sort(candidates, is_cheaper);
   candidates.resize(std::min(candidates.size(), kMaxCandidates));

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/layout.hpp"
+#include "cuda/common/filter_lanes.hpp"
 #include "cuda/common/launch.cuh"
 #include "cuda/tensor_core/shared/block.cuh"
 #include "cuda/tensor_core/shared/elements.cuh"
@@ -18,7 +19,7 @@ struct Job {
   Encoder encoder;
   Geometry geometry;
   Schedule schedule;
-  TermRange ranges[kMaxPhases];
+  TermRange ranges[kMostPhases];
   bool looks_up;
   int positions_per_row;
   FastDivisor position_elements;
@@ -153,17 +154,26 @@ __global__ void __launch_bounds__(kPackThreads)
 
 /// The same for look-ups, if `has_code_vectors`. A thread takes 16 codes through all the phases.
 __global__ void __launch_bounds__(kPackThreads)
-    pack_code_vectors(const __grid_constant__ Job job, std::int64_t count) {
+    pack_code_vectors(const __grid_constant__ Job job, std::int64_t count, int vectors_per_row) {
   take_turn_in_stream();
   const Geometry& geometry = job.geometry;
   const std::int64_t index = std::int64_t{blockIdx.x} * kPackThreads + threadIdx.x;
   if (index >= count) return;
-  const std::int64_t row = index / (geometry.channels / kVectorBytes);
-  const auto vector = static_cast<int>(index - row * (geometry.channels / kVectorBytes));
+  const std::int64_t row = index / vectors_per_row;
+  const auto vector = static_cast<int>(index - row * vectors_per_row);
   const std::int64_t group = row / geometry.filters;
-  const auto codes = reinterpret_cast<const Vector<std::uint8_t, kVectorBytes>*>(
-      static_cast<const std::byte*>(job.w) + geometry.offset(geometry.w.group, group) +
-      (row - group * geometry.filters) * geometry.w.filter)[vector];
+  const auto* from = static_cast<const std::uint8_t*>(job.w) +
+                     geometry.offset(geometry.w.group, group) +
+                     (row - group * geometry.filters) * geometry.w.filter + vector * kVectorBytes;
+  // The row's last chunk is filled with factors of zero.
+  const int left = static_cast<int>(geometry.channels) - vector * kVectorBytes;
+  Vector<std::uint8_t, kVectorBytes> codes;
+  if (left >= kVectorBytes) {
+    codes = *reinterpret_cast<const decltype(codes)*>(from);
+  } else {
+#pragma unroll
+    for (int at = 0; at < kVectorBytes; ++at) codes.values[at] = at < left ? from[at] : 0;
+  }
 
   for (int phase = 0; phase < job.schedule.phase_count; ++phase) {
     // A phase's terms may lie in two of the tables of four.
@@ -171,35 +181,39 @@ __global__ void __launch_bounds__(kPackThreads)
     const auto* table =
         static_cast<const std::uint32_t*>(job.encoder.factors) + range.first / 4 * kByteCodes;
     const bool straddles = range.first % 4 + range.count > 4;
-    const auto factors = [&](std::uint8_t code) {
+    const auto factors = [&](int at) {
+      const std::uint8_t code = codes.values[at];
       return __funnelshift_r(__ldg(table + code), straddles ? __ldg(table + kByteCodes + code) : 0,
                              range.first % 4 * 8) &
-             ~0U >> 8 * (kTermsPerLookUp - range.count);
+             (at < left ? ~0U >> 8 * (kTermsPerLookUp - range.count) : 0);
     };
     auto* to = reinterpret_cast<uint4*>(job.packed + row * job.chunks_per_filter * kChunkBytes +
                                         job.schedule.phases[phase].w_begin) +
                vector / 2 * kVectorsPerChunk + vector % 2;
 #pragma unroll
     for (int step = 0; step < kStepsPerChunk; ++step) {
-      const std::uint8_t* code = codes.values + step;
-      to[2 * step] = {factors(code[0]), factors(code[4]), factors(code[8]), factors(code[12])};
+      to[2 * step] = {factors(step), factors(step + 4), factors(step + 8), factors(step + 12)};
     }
   }
 }
 
-/// A warp to a filter.
+/// `lanes` neighbouring threads share a filter.
+template <class Sum>
 __global__ void __launch_bounds__(kPackThreads)
-    sum_constants(Geometry geometry, Encoder encoder, const void* w, const std::int32_t* w_only,
-                  std::uint32_t* sums) {
-  __shared__ std::int32_t table[kByteCodes];
+    sum_constants(Geometry geometry, Encoder encoder, const void* w, const std::int64_t* w_only,
+                  int lanes, Sum* sums) {
+  __shared__ Sum table[kByteCodes];
   for (int code = threadIdx.x; code < kByteCodes; code += kPackThreads) table[code] = w_only[code];
   __syncthreads();  // Every warp reads all of the table.
   take_turn_in_stream();
-  const std::int64_t index = std::int64_t{blockIdx.x} * (kPackThreads / kWarp) + warp_index();
-  if (index >= geometry.groups() * geometry.filters) return;
+  // Threads past the last filter repeat it, so that whole warps reach the shuffles.
+  const std::int64_t own =
+      (std::int64_t{blockIdx.x} * kPackThreads + threadIdx.x) >> (__ffs(lanes) - 1);
+  const std::int64_t index = min(own, geometry.groups() * geometry.filters - 1);
+  const int lane = threadIdx.x & (lanes - 1);
   const std::int64_t filter = geometry.offset(geometry.w.group, index / geometry.filters) +
                               geometry.w.origin + index % geometry.filters * geometry.w.filter;
-  std::uint32_t sum = 0;
+  Sum sum = 0;
   for (std::int64_t row = 0; row < geometry.rows.taps; ++row) {
     for (std::int64_t column = 0; column < geometry.columns.taps; ++column) {
       const std::int64_t tap = filter + row * geometry.w.row + column * geometry.w.column;
@@ -208,18 +222,22 @@ __global__ void __launch_bounds__(kPackThreads)
                                reinterpret_cast<std::uintptr_t>(codes) % kVectorBytes == 0;
       const std::int64_t vectors = has_vectors ? geometry.channels / kVectorBytes : 0;
 #pragma unroll 4
-      for (std::int64_t at = lane_index(); at < vectors; at += kWarp) {
+      for (std::int64_t at = lane; at < vectors; at += lanes) {
         const auto vector = reinterpret_cast<const Vector<std::uint8_t, kVectorBytes>*>(codes)[at];
         for (const std::uint8_t code : vector.values) sum += table[code];
       }
-      for (std::int64_t channel = vectors * kVectorBytes + lane_index();
-           channel < geometry.channels; channel += kWarp) {
-        sum += table[load_operand<std::uint8_t>(encoder, w, tap + channel * geometry.w.channel)];
+      for (std::int64_t channel = vectors * kVectorBytes + lane; channel < geometry.channels;
+           channel += lanes) {
+        const std::uint32_t code =
+            load_operand<std::uint8_t>(encoder, w, tap + channel * geometry.w.channel);
+        sum += code < kByteCodes ? table[code] : static_cast<Sum>(w_only[code]);
       }
     }
   }
-  sum = __reduce_add_sync(kWholeWarp, sum);
-  if (lane_index() == 0) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    sum += __shfl_xor_sync(kWholeWarp, sum, distance);
+  }
+  if (lane == 0 && index == own) {
     sums[index + index / geometry.filters * (geometry.filters % 2)] = sum;
   }
 }
@@ -248,12 +266,13 @@ void pack_w(const Packing& packing) {
 
           format.taps * (format.w_bytes / kChunkBytes)};
   std::ranges::copy(packing.scheme.phases, job.ranges);
-  if (has_code_vectors(geometry, packing.scheme, format, alignment_of(packing.from.data))) {
-    const std::int64_t vectors =
-        geometry.groups() * geometry.filters * geometry.channels / kVectorBytes;
+  if (has_code_vectors(geometry, packing.scheme, alignment_of(packing.from.data))) {
+    const int per_row =
+        round_up(static_cast<int>(geometry.channels), schedule.x_chunk_bytes) / kVectorBytes;
+    const std::int64_t vectors = geometry.groups() * geometry.filters * per_row;
     return launch(pack_code_vectors,
                   {"pack w", packing.stream, ceil_div(vectors, kPackThreads), kPackThreads}, job,
-                  vectors);
+                  vectors, per_row);
   }
   const std::int64_t count = geometry.groups() * job.chunks_per_filter *
                              ceil_div(geometry.filters, kPackThreads / kVectorsPerChunk);
@@ -263,13 +282,17 @@ void pack_w(const Packing& packing) {
   });
 }
 
-void sum_filter_constants(const Packing& packing, const std::int32_t* w_only) {
+void sum_filter_constants(const Packing& packing, const std::int64_t* w_only) {
   const Geometry& geometry = packing.geometry;
-  launch(sum_constants,
-         {"filter constants", packing.stream,
-          ceil_div(geometry.groups() * geometry.filters, kPackThreads / kWarp), kPackThreads},
-         geometry, packing.encoder(packing.scheme.w), packing.from.data, w_only,
-         reinterpret_cast<std::uint32_t*>(packing.to));
+  const int lanes = lanes_per_filter(geometry);
+  const auto run = [&]<class Sum>(Sum) {
+    launch(sum_constants<Sum>,
+           {"filter constants", packing.stream,
+            ceil_div(geometry.groups() * geometry.filters * lanes, kPackThreads), kPackThreads},
+           geometry, packing.encoder(packing.scheme.w), packing.from.data, w_only, lanes,
+           reinterpret_cast<Sum*>(packing.to));
+  };
+  packing.scheme.has_wide_sums() ? run(std::uint64_t{}) : run(std::uint32_t{});
 }
 
 }  // namespace anymul::gpu

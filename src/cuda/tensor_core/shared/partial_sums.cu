@@ -8,19 +8,16 @@ namespace {
 /// One thread for each run of four sums, so that all of a block's loads are in flight at once.
 constexpr int kThreads = kBlockSums / 4;
 
-/// The epilogue fits 80 registers, or 128 in fp64, so that many blocks can wait for memory at once.
+/// The epilogue fits 80 registers, or 128 with integers, fp64 or repair, so that many blocks can
+/// wait for memory at once.
 template <MathKind kKind>
-__global__ void __launch_bounds__(kThreads, kKind == MathKind::f64 ? 4 : 6)
+__global__ void __launch_bounds__(kThreads, kKind == MathKind::f16 ? 6 : 4)
     finish_kernel(const __grid_constant__ Work work) {
   using Sum = typename Math<kKind>::Sum;
   using Addend = std::conditional_t<std::is_integral_v<Sum>, std::uint32_t, Sum>;
   __shared__ Vector<Sum, 4> sums[kThreads];
 
-  const int across = ceil_div(work.filters, kBlockFilters);
-  const int down = ceil_div(work.piece.pixels, kBlockPixels);
-  const auto index = static_cast<int>(blockIdx.x);
-  const Block<Sum> block{sums[0].values, index / across / down,
-                         index / across % down * kBlockPixels, index % across * kBlockFilters};
+  const auto block = Block<Sum>::numbered(work, static_cast<int>(blockIdx.x), sums[0].values);
   take_turn_in_stream();
 
   Vector<Sum, 4> total = block.partial_sums(work, 0)[threadIdx.x];
@@ -34,11 +31,14 @@ __global__ void __launch_bounds__(kThreads, kKind == MathKind::f64 ? 4 : 6)
   sums[threadIdx.x] = total;
 
   bool suspect = false;
-  if constexpr (lifts_floats(kKind)) suspect = any_suspect<Math<kKind>::kMasked>(total.values);
+  if constexpr (may_need_repair(kKind))
+    suspect = any_suspect<approximates_floats(kKind)>(total.values);
   // Also the barrier after which the first warp may read all the sums.
   suspect = __syncthreads_or(suspect);
   if (warp_index() == 0) {
-    finish_block<kKind>(work, block, Strip(work, block.group, block.first_pixel), suspect);
+    Strip strip(work, block.group, block.first_pixel);
+    strip.read_terms(work, block.group, block.first_pixel);
+    finish_block<kKind>(work, block, strip, suspect);
   }
 }
 
@@ -48,14 +48,9 @@ void finish_partial_sums(MathKind math, const Work& work, Stream stream) {
   auto* kernel = finish_kernel<MathKind::f16>;
   if (math == MathKind::f64) kernel = finish_kernel<MathKind::f64>;
   if (is_integer(math)) kernel = finish_kernel<MathKind::int8>;
-  if (lifts_floats(math)) {
-    kernel = math == MathKind::split_tf32 ? finish_kernel<MathKind::split_tf32>
-                                          : finish_kernel<MathKind::masked_tf32>;
-  }
-  const std::int64_t blocks = std::int64_t{work.piece.groups} *
-                              ceil_div(work.piece.pixels, kBlockPixels) *
-                              ceil_div(work.filters, kBlockFilters);
-  launch(kernel, {"split-K sum", stream, blocks, kThreads}, work);
+  if (math == MathKind::split_tf32) kernel = finish_kernel<MathKind::split_tf32>;
+  if (approximates_floats(math)) kernel = finish_kernel<MathKind::masked_tf32>;
+  launch(kernel, {"split-K sum", stream, count_blocks(work), kThreads}, work);
 }
 
 }  // namespace anymul::gpu

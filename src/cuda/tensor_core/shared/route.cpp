@@ -14,6 +14,22 @@ std::int64_t pieces_of(const Box& whole, const Box& piece) {
          ceil_div(whole.rows, piece.rows) * ceil_div(whole.columns, piece.columns);
 }
 
+/// The sums of each packed position, and then those of each window if that has more than one.
+std::size_t code_sum_bytes(const Task& task, const Box& box, const PackedImages& images) {
+  if (!task.epilogue.window_sum.present || task.datapath.x.needs_masking()) return 0;
+  const std::int64_t windows = task.geometry.taps() > 1 ? box.groups * box.pixels() : 0;
+  return block_bytes((images.positions + windows) * sizeof(std::int64_t));
+}
+
+int least_splits(const Scheme& scheme, const Schedule& schedule) {
+  int splits = 1;
+  for (int index = 0; scheme.longest_split > 0 && index < schedule.phase_count; ++index) {
+    splits = std::max(splits, ceil_div(schedule.phases[index].chunks.value() * schedule.taps,
+                                       scheme.longest_split));
+  }
+  return splits;
+}
+
 }  // namespace
 
 std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme& scheme,
@@ -26,10 +42,14 @@ std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme&
   if ((spans || slides) && columns.taps == 1) return {};
   if (skewed && (task.x_alignment >= kVectorBytes || scheme.looks_up())) return {};
   if (spans && columns.dilation != 1) return {};
-  if (slides && (columns.stride != 1 || lifts_in_registers(scheme.math))) return {};
+  if (slides &&
+      (columns.stride != 1 || lifts_in_registers(scheme.math) || scheme.longest_split > 0)) {
+    return {};
+  }
 
   Route route{row_format(geometry, scheme, spans)};
   route.box = Box::whole(geometry);
+  route.least_splits = least_splits(scheme, route.format.schedule);
   const auto take = [&](const ActivationRows& x) {
     route.x = x;
     route.x.slides = slides;
@@ -59,7 +79,8 @@ std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme&
   }
   if (scheme.has_filter_constants) {
     route.constant_bytes =
-        block_bytes((geometry.groups() * round_up(geometry.filters, 2) + kWidestTile) * 4);
+        block_bytes((geometry.groups() * round_up(geometry.filters, 2) + kWidestTile) *
+                    (scheme.has_wide_sums() ? 8 : 4));
   }
 
   // The plan puts weights that are not prepared into the workspace too. If they alone are too many,
@@ -74,13 +95,19 @@ std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme&
   budget = std::min(budget, kMaxWorkspace);
 
   if (!route.x_in_place) {
-    route.box = largest_box(geometry, route.format, static_cast<std::int64_t>(budget));
+    route.box = largest_box(geometry, [&](const Box& box) {
+      const PackedImages images = packed_images(geometry, route.format, box);
+      return block_bytes(images.bytes) + code_sum_bytes(task, box, images) +
+                 partial_sum_bytes(box, geometry.filters, scheme, route.least_splits) <=
+             budget;
+    });
     const PackedImages images = packed_images(geometry, route.format, route.box);
     if (!take(images.view) || (slides && route.box.columns != columns.output)) return {};
     route.packed_x_bytes = block_bytes(images.bytes);
+    route.code_sum_bytes = code_sum_bytes(task, route.box, images);
     route.pieces = pieces_of(Box::whole(geometry), route.box);
   }
-  route.spare_bytes = budget - std::min(budget, route.packed_x_bytes);
+  route.spare_bytes = budget - std::min(budget, route.packed_x_bytes + route.code_sum_bytes);
   return route;
 }
 
@@ -105,10 +132,12 @@ Tiling tiling_for(const Box& box, std::int64_t filters, const Choice& choice) {
           FastDivisor((down - 1) % Tiling::kBand + 1)};
 }
 
-std::size_t partial_sum_bytes(const Box& box, std::int64_t filters, MathKind math, int splits) {
-  if (splits == 1) return 0;
-  return block_bytes(splits * box.groups * round_up(box.pixels(), kBlockPixels) *
-                     round_up(filters, kBlockFilters) * (math == MathKind::f64 ? 8 : 4));
+std::size_t partial_sum_bytes(const Box& box, std::int64_t filters, const Scheme& scheme,
+                              int splits) {
+  if (splits == 1 && scheme.planes.empty()) return 0;
+  return std::max<std::size_t>(scheme.planes.size(), 1) * splits * box.groups *
+         round_up(box.pixels(), kBlockPixels) * round_up(filters, kBlockFilters) *
+         (scheme.math == MathKind::f64 ? 8 : 4);
 }
 
 }  // namespace anymul::gpu

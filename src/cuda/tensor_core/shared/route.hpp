@@ -17,7 +17,11 @@ struct Route {
   std::optional<WeightRows> w_in_place;
   Box box;  ///< of the largest piece
   std::int64_t pieces = 1;
-  std::size_t packed_x_bytes = 0;  ///< of one piece
+  int least_splits = 1;
+  // The workspace holds these for one piece, in this order, and then any partial sums.
+  std::size_t packed_x_bytes = 0;
+  std::size_t code_sum_bytes = 0;  ///< if packing adds up the codes for `Epilogue::window_sum`
+
   std::size_t packed_w_bytes = 0;
   std::size_t constant_bytes = 0;  ///< they follow the packed weights
   std::size_t spare_bytes = 0;     ///< what the workspace limit leaves for partial sums
@@ -29,6 +33,8 @@ std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme&
 
 std::int64_t tile_count(const Box& box, std::int64_t filters, const Choice& choice);
 Tiling tiling_for(const Box& box, std::int64_t filters, const Choice& choice);
-std::size_t partial_sum_bytes(const Box& box, std::int64_t filters, MathKind math, int splits);
+/// Of all planes.
+std::size_t partial_sum_bytes(const Box& box, std::int64_t filters, const Scheme& scheme,
+                              int splits);
 
 }  // namespace anymul::gpu

@@ -123,21 +123,22 @@ PackedImages packed_images(const Geometry& geometry, const RowFormat& format, co
   view.image = packed.rows.size * view.row;
   view.group = box.images * view.image;
   packed.bytes = box.groups * view.group;
+  packed.positions = packed.bytes / format.position_bytes;
   flatten(view, box);
   return packed;
 }
 
-Box largest_box(const Geometry& geometry, const RowFormat& format, std::int64_t bytes) {
+Box largest_box(const Geometry& geometry, const std::function<bool(const Box&)>& fits) {
   Box box = Box::whole(geometry);
   for (std::int64_t* size : {&box.groups, &box.images, &box.rows, &box.columns}) {
-    if (packed_images(geometry, format, box).bytes <= bytes) break;
+    if (fits(box)) break;
     const std::int64_t whole = *size;
-    std::int64_t fits = 1;
-    for (std::int64_t too_large = whole; too_large - fits > 1;) {
-      *size = (fits + too_large) / 2;
-      (packed_images(geometry, format, box).bytes <= bytes ? fits : too_large) = *size;
+    std::int64_t fitting = 1;
+    for (std::int64_t too_large = whole; too_large - fitting > 1;) {
+      *size = (fitting + too_large) / 2;
+      (fits(box) ? fitting : too_large) = *size;
     }
-    *size = ceil_div(whole, ceil_div(whole, fits));
+    *size = ceil_div(whole, ceil_div(whole, fitting));
   }
   return box;
 }
@@ -150,15 +151,13 @@ bool packs_w_like_x(const Geometry& geometry, const Scheme& scheme, const RowFor
          format.w_bytes == scheme.w.terms * term_bytes && vectors < kMaxPixels;
 }
 
-bool has_code_vectors(const Geometry& geometry, const Scheme& scheme, const RowFormat& format,
-                      int alignment) {
+bool has_code_vectors(const Geometry& geometry, const Scheme& scheme, int alignment) {
   const FilterStrides& w = geometry.w;
   const bool has_aligned_rows = std::ranges::all_of(
       std::array{w.group.along[0], w.group.along[1], w.group.along[2], w.filter},
       [](std::int64_t stride) { return stride % kVectorBytes == 0; });
   return scheme.looks_up() && !scheme.w.needs_decoding() && geometry.taps() == 1 &&
-         w.channel == 1 && has_aligned_rows && alignment >= kVectorBytes &&
-         geometry.channels % format.schedule.x_chunk_bytes == 0;
+         w.channel == 1 && has_aligned_rows && alignment >= kVectorBytes;
 }
 
 WeightRows packed_weights(const Geometry& geometry, const RowFormat& format) {

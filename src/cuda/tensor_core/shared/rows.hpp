@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "cuda/tensor_core/shared/scheme.hpp"
@@ -49,19 +50,19 @@ struct PackedImages {
   PackedAxis rows;
   PackedAxis columns;
   ActivationRows view;  ///< without its address
+  std::int64_t positions = 0;
   std::int64_t bytes = 0;
 };
 
 PackedImages packed_images(const Geometry& geometry, const RowFormat& format, const Box& box);
 
-/// The largest box, or else one position, whose packed images take at most `bytes`.
-Box largest_box(const Geometry& geometry, const RowFormat& format, std::int64_t bytes);
+/// The largest box that `fits`, or else one position.
+Box largest_box(const Geometry& geometry, const std::function<bool(const Box&)>& fits);
 
 /// Whether a packed row of w has no gaps, and holds its terms as a packed position of x does.
 bool packs_w_like_x(const Geometry& geometry, const Scheme& scheme, const RowFormat& format);
-/// Whether w, to be met by look-ups, can be read as whole vectors of byte codes.
-bool has_code_vectors(const Geometry& geometry, const Scheme& scheme, const RowFormat& format,
-                      int alignment);
+/// Whether w, to be met by look-ups, can be read as vectors of byte codes.
+bool has_code_vectors(const Geometry& geometry, const Scheme& scheme, int alignment);
 
 WeightRows packed_weights(const Geometry& geometry, const RowFormat& format);
 

@@ -3,17 +3,23 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iterator>
+#include <cmath>
 #include <span>
 #include <utility>
 
+#include "cuda/cuda_core/shared/truncation.hpp"
 #include "multiplier/model.hpp"
 
 namespace anymul::gpu {
 namespace {
 
-/// Far above this a look-up is always faster, and the factors outgrow shared memory.
-constexpr int kMaxByteTerms = 128;
+/// A split of this many chunks fits int32 whatever the factors are.
+constexpr int kChunksInInt32 = 512;
+/// The kernel for tables has no registers for a second set of sums, which would keep a long sum
+/// accurate. So its sums are split.
+constexpr int kLongestTableSplit = 32;
+/// The share of shared memory that any kernel may have.
+constexpr int kMostTableBytes = 48 << 10;
 /// Splitting costs each product up to 8 roundoffs, which the bound of a shorter sum cannot absorb.
 constexpr int kLeastSplitDepth = 16;
 constexpr std::uint32_t kLeadingOne = 1U << 23;
@@ -29,18 +35,28 @@ Scheme start(const Task& task, MathKind math, Encoding encoding) {
           .w = {encoding, task.datapath.w}};
 }
 
-/// The index into `ByteTerms` of what `Encoder` looks up at `index`.
-std::size_t term_index(const Encoder& encoder, int index) {
-  if (encoder.needs_decoding()) return index;
-  const int code = encoder.type.dtype == DType::i8 ? static_cast<std::int8_t>(index) : index;
-  return static_cast<std::uint8_t>(encoder.type.masked(code));
+/// Sizes the table of an operand whose factors have `entries` values each.
+void lay_out_table(Encoder& encoder, int terms, std::size_t entries) {
+  const OperandType& type = encoder.type;
+  encoder.terms = terms;
+  if (encoder.needs_decoding()) encoder.codes = static_cast<int>(entries);
+  if (round_up(terms, Encoder::kAbreastInShared) * encoder.codes > kMostTableBytes ||
+      encoder.codes > 2 * kByteCodes) {
+    encoder.abreast = Encoder::kAbreastInGlobal;
+  }
+  if (!encoder.needs_decoding() || type.format == OperandFormat::native) {
+    encoder.has_negative_codes = type.is_signed() || type.dtype == DType::i16;
+  } else {
+    encoder.has_negative_codes = type.format != OperandFormat::unsigned_int;
+  }
 }
 
 template <class Factors>
 bool is_identity(const Encoder& encoder, const Factors& factors) {
   if (encoder.terms != 1 || encoder.needs_decoding()) return false;
   for (int index = 0; index < kByteCodes; ++index) {
-    if (static_cast<std::uint8_t>(factors[term_index(encoder, index)]) != index) return false;
+    const auto factor = factors[encoder.code_at(index) & (factors.size() - 1)];
+    if (static_cast<std::uint8_t>(factor) != index) return false;
   }
   return true;
 }
@@ -60,34 +76,69 @@ std::vector<TermRange> phases_of(const std::vector<ByteTerm>& terms, int longest
   return phases;
 }
 
-Scheme integer_scheme(const Task& task, bool looks_up) {
-  if (task.epilogue.out_dtype == DType::i64 && !task.epilogue.is_plain()) {
-    return declined("an epilogue on int64 sums");
+/// Joins phases, from the lowest up, for as long as their sums fit int32.
+void add_planes(Scheme& scheme, const std::vector<ByteTerm>& terms, std::int64_t depth) {
+  double largest_sum = 0;
+  for (auto index = static_cast<int>(scheme.phases.size()) - 1; index >= 0; --index) {
+    const TermRange& phase = scheme.phases[index];
+    const int shift = terms[phase.first].shift;
+    double own = 0;
+    for (const ByteTerm& term : std::span(terms).subspan(phase.first, phase.count)) {
+      own += static_cast<double>(depth) * term.largest_product;
+    }
+    if (own >= 0x1p31) scheme.longest_split = kChunksInInt32;
+    if (!scheme.planes.empty()) {
+      Plane& plane = scheme.planes.back();
+      largest_sum += std::ldexp(own, shift - plane.shift);
+      if (largest_sum < 0x1p31) {
+        plane = {index, plane.phases + 1, plane.shift};
+        continue;
+      }
+    }
+    scheme.planes.push_back({index, 1, shift});
+    largest_sum = own;
   }
+}
+
+Scheme integer_scheme(const Task& task, bool looks_up) {
   if (task.has(Feature::float64)) {
     return declined("operands are quantised from float64");
   }
+  if (looks_up && !task.byte_codes) return declined("only bytes are looked up");
   const ByteTerms* terms = task.byte_terms();
   if (terms == nullptr || terms->terms.empty()) return declined("the table does not separate");
   const auto count = static_cast<int>(terms->terms.size());
   Scheme scheme =
       start(task, looks_up ? MathKind::looked_up_int8 : MathKind::int8, Encoding::byte_factors);
   scheme.phases = phases_of(terms->terms, looks_up ? kTermsPerLookUp : count);
-  if (count > kMaxByteTerms || std::ssize(scheme.phases) > kMaxPhases) {
+  if (count > kMostByteTerms || std::ssize(scheme.phases) > kMostPhases) {
     return declined(fmt::format("{} terms at {} scales are too many", count, scheme.phases.size()));
   }
-  scheme.x.terms = looks_up ? 1 : count;
-  scheme.w.terms = count;
-  scheme.x.padding = static_cast<std::uint8_t>(task.datapath.x.padding);
   const Geometry& geometry = task.geometry;
+  if (task.has(Feature::wide_sums) ||
+      (task.epilogue.out_dtype == DType::i64 && !task.epilogue.is_plain())) {
+    if (looks_up) return declined("only sums in int32 are looked up");
+    add_planes(scheme, terms->terms, geometry.depth());
+  }
+  lay_out_table(scheme.x, looks_up ? 1 : count, terms->terms[0].x.size());
+  lay_out_table(scheme.w, count, terms->terms[0].w.size());
+  scheme.x.padding = task.datapath.x.padding & (scheme.x.codes - 1);
+  if (!scheme.x.needs_decoding() && scheme.x.code_at(scheme.x.padding) != task.datapath.x.padding) {
+    return declined("x's type does not hold the padding");
+  }
   const bool padded = geometry.rows.reads_padding() || geometry.columns.reads_padding();
   scheme.x_is_ready =
       (looks_up ? !scheme.x.needs_decoding() : is_identity(scheme.x, terms->terms[0].x)) &&
-      (!padded || scheme.x.padding == 0);
+      (!padded || scheme.x.padding == 0) && scheme.planes.empty();
   scheme.w_is_ready = !looks_up && is_identity(scheme.w, terms->terms[0].w);
   scheme.has_filter_constants =
       std::ranges::any_of(terms->w_only, [](std::int64_t value) { return value != 0; });
   return scheme;
+}
+
+void boost(Scheme& scheme, int x_exponent, int w_exponent) {
+  scheme.x.screen = scheme.x.screen.boosted(x_exponent);
+  scheme.w.screen = scheme.w.screen.boosted(w_exponent);
 }
 
 /// For a whole register of x.
@@ -114,7 +165,9 @@ Scheme lifted_float_scheme(const Task& task) {
 
   Scheme scheme =
       start(task, in_bf16 ? MathKind::masked_bf16 : MathKind::masked_tf32, Encoding::float_factors);
+  boost(scheme, kXBoost, kWBoost);
   scheme.w.terms = count;
+  scheme.core = {RepairCore::Form::terms, task.datapath.x.bits, task.datapath.w.bits, count};
   if (masked) {
     scheme.x.encoding = Encoding::screened;
     scheme.w_chunks = count;
@@ -146,65 +199,63 @@ Scheme exact_float_scheme(const Task& task) {
   return scheme;
 }
 
-template <class Side>
-std::vector<std::byte> byte_factors(const Encoder& encoder, std::span<const ByteTerm> terms,
-                                    Side side) {
-  std::vector<std::byte> table(round_up(terms.size(), 4) * kByteCodes);
-  for (std::size_t term = 0; term < terms.size(); ++term) {
-    for (int index = 0; index < kByteCodes; ++index) {
-      table[(term / 4 * kByteCodes + index) * 4 + term % 4] =
-          static_cast<std::byte>((terms[term].*side)[term_index(encoder, index)]);
-    }
-  }
-  return table;
+Scheme added_scheme(const Task& task, bool on_tensor_cores) {
+  const Core& core = task.multiplier().model().core();
+  const auto logarithms = Logarithms::of(core);
+  if (!logarithms) return declined("the multiplier does not add logarithms");
+  const int bits =
+      std::min(core.x_bits, ElementFormat::of(task.datapath.x.dtype).fraction_bits + 1);
+  if (on_tensor_cores && bits > kTf32Bits) return declined("the operands do not fit TF32");
+  const MathKind narrowest = bits <= kBf16Bits ? MathKind::added_bf16 : MathKind::added_tf32;
+  Scheme scheme =
+      start(task, on_tensor_cores ? narrowest : MathKind::added_f32, Encoding::screened);
+  scheme.x.screen = logarithms->x;
+  scheme.w.screen = logarithms->w;
+  // A wider significand has only zeros below fp32's bits.
+  const int width = std::min(core.x_bits, FLT_MANT_DIG);
+  scheme.core = {RepairCore::Form::added, width, width, 0, logarithms->w.addend};
+  // Tensor cores meet x's pattern with w's fraction. Ordinary cores do the opposite.
+  boost(scheme, on_tensor_cores ? kPatternBoost : 0, on_tensor_cores ? 0 : kPatternBoost);
+  return scheme;
 }
 
-std::vector<std::byte> float_factors(const FloatTerms& terms, std::vector<float> FloatTerm::*side) {
-  std::vector<std::byte> table;
-  for (const FloatTerm& term : terms.terms) {
-    const auto bytes = std::as_bytes(std::span(term.*side));
-    table.insert(table.end(), bytes.begin(), bytes.end());
+Scheme truncated_scheme(const Task& task) {
+  const auto shape = ShortCut::of(task.multiplier().model().core());
+  if (!shape || shape->cut >= shape->frac) {
+    return declined(
+        fmt::format("it takes trunc with a cut below frac, of up to {}", kDroppedColumns));
   }
-  return table;
+  Scheme scheme = start(task, MathKind::truncated_f32, Encoding::screened);
+  scheme.x.screen = scheme.w.screen = {.kept = ~0U << (FLT_MANT_DIG - shape->frac)};
+  boost(scheme, kPatternBoost, 0);
+  scheme.core = {RepairCore::Form::truncated, shape->frac, shape->frac, 0, 0, shape->cut};
+  return scheme;
+}
+
+Scheme table_scheme(const Task& task) {
+  const Core& core = task.multiplier().model().core();
+  if (std::max(core.x_bits, core.w_bits) > kBf16Bits) {
+    return declined(fmt::format("its table has significands of up to {} bits", kBf16Bits));
+  }
+  Scheme scheme = start(task, MathKind::table_bf16, Encoding::screened);
+  boost(scheme, kXBoost, kWBoost);
+  scheme.core = {RepairCore::Form::table, core.x_bits, core.w_bits};
+  scheme.planes = {Plane{}};
+  scheme.longest_split = kLongestTableSplit;
+  return scheme;
 }
 
 }  // namespace
 
-Scheme scheme_for(const Task& task, bool looks_up) {
-  if (task.is_integer()) return integer_scheme(task, looks_up);
-  if (looks_up) return declined("only codes are looked up");
-  return task.is_exact() ? exact_float_scheme(task) : lifted_float_scheme(task);
-}
-
-FactorTables factor_tables(const Task& task, const Scheme& scheme) {
-  FactorTables tables;
-  if (scheme.w.encoding == Encoding::float_factors) {
-    const FloatTerms& terms = *task.multiplier().model().float_terms();
-    tables.w = float_factors(terms, &FloatTerm::w);
-    if (scheme.x.encoding == Encoding::float_factors)
-      tables.x = float_factors(terms, &FloatTerm::x);
-  } else if (scheme.w.encoding == Encoding::byte_factors) {
-    const ByteTerms& terms = *task.byte_terms();
-    const std::span<const ByteTerm> all = terms.terms;
-    tables.w = byte_factors(scheme.w, all, &ByteTerm::w);
-    if (scheme.looks_up()) {
-      for (const TermRange& phase : scheme.phases) {
-        std::ranges::copy(
-            byte_factors(scheme.x, all.subspan(phase.first, phase.count), &ByteTerm::x),
-            std::back_inserter(tables.look_ups));
-      }
-      // Packing then only moves the codes.
-      tables.x.resize(kLookUpTableBytes);
-      for (std::size_t code = 0; code < kByteCodes; ++code)
-        tables.x[4 * code] = static_cast<std::byte>(code);
-    } else {
-      tables.x = byte_factors(scheme.x, all, &ByteTerm::x);
-    }
-    for (int index = 0; scheme.has_filter_constants && index < kByteCodes; ++index) {
-      tables.w_only.push_back(static_cast<std::int32_t>(terms.w_only[term_index(scheme.w, index)]));
-    }
+Scheme scheme_for(const Task& task, Way way) {
+  if (way == Way::table) return table_scheme(task);
+  if (way == Way::truncated) return truncated_scheme(task);
+  if (way == Way::added || way == Way::added_on_tensor_cores) {
+    return added_scheme(task, way == Way::added_on_tensor_cores);
   }
-  return tables;
+  if (task.is_integer()) return integer_scheme(task, way == Way::looked_up);
+  if (way == Way::looked_up) return declined("only codes are looked up");
+  return task.is_exact() ? exact_float_scheme(task) : lifted_float_scheme(task);
 }
 
 }  // namespace anymul::gpu

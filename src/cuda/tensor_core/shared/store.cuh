@@ -15,6 +15,7 @@ struct Strip {
   std::int64_t out = 0;
   std::int64_t residual = 0;
   std::int64_t window_sum = 0;
+  PixelTerms terms;
   std::int64_t vectors[kTurns] = {};
 
   __device__ __forceinline__ Strip(const Work& work, int group, int first_pixel) {
@@ -33,6 +34,15 @@ struct Strip {
       window_sum = static_cast<const std::int64_t*>(
           epilogue.window_sum.data)[offset_of(work.geometry, epilogue.window_sum.strides, pixel)];
     }
+  }
+
+  /// Only after the main loop, which has no registers to spare for them.
+  __device__ __forceinline__ void read_terms(const Work& work, int group, int first_pixel) {
+    if (!work.epilogue.has(Feature::format_scales)) return;
+    const Pixel pixel = pixel_of_lane(work, group, first_pixel);
+    terms = PixelTerms::of(work.epilogue, [&](const ImageStrides& strides) {
+      return offset_of(work.geometry, strides, pixel);
+    });
   }
 
   /// Lanes past the last pixel repeat it.
@@ -124,6 +134,26 @@ __device__ __forceinline__ void store_block(const Work& work, const Block<T>& bl
     Vector<Out, 4> converted;
     for (int i = 0; i < 4; ++i) converted.values[i] = static_cast<Out>(runs[turn].values[i]);
     if (4 * turn < pixels) store_vector(out + block.first_filter + strip.vectors[turn], converted);
+  }
+}
+
+/// For `Passes::stores_at_once`: a strip's sums, in the order of the matrix instructions' results.
+/// Four lanes fill a sector.
+template <int kCount>
+__device__ __forceinline__ void store_fragments(const Work& work, const Tile& corner,
+                                                const Strip& strip, const float (&sums)[kCount]) {
+  const int filter = corner.filter + lane_index() % 4 * 2;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int pixel = 8 * half + lane_index() / 4;
+    float* const row =
+        static_cast<float*>(work.epilogue.out) + __shfl_sync(kWholeWarp, strip.out, pixel) + filter;
+    const int filters = corner.pixel + pixel < work.piece.pixels ? work.filters - filter : 0;
+#pragma unroll
+    for (int at = 0; at < kCount; at += 4) {
+      const Vector<float, 2> pair{sums[at + 2 * half], sums[at + 2 * half + 1]};
+      if (2 * at < filters) store_vector(row + 2 * at, pair);
+    }
   }
 }
 

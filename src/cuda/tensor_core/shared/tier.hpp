@@ -1,7 +1,9 @@
-// One generation of tensor cores. Everything but the main loop is shared between generations.
+// One generation of tensor cores, or another family of main loops on the same rows. Everything but
+// the main loop is shared between them.
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,6 +37,7 @@ struct Load {
 };
 
 struct Tier {
+  std::span<const Way> ways;  ///< the first gives the reason if none applies
   /// Why the device or the arithmetic rules this tier out; empty if neither does.
   std::string (*obstacle)(MathKind math, const DeviceInfo& device);
   std::vector<TileShape> (*tiles)(MathKind math, const DeviceInfo& device);
@@ -45,20 +48,32 @@ struct Tier {
   void (*run)(MathKind math, const Work& work, const DeviceInfo& device, Stream stream);
 };
 
+/// For main loops that copy their own chunks.
+inline bool is_plain_x(const ActivationRows& x, const Box& /*box*/) {
+  return !x.slides && !x.skewed;
+}
+inline bool is_plain_w(const WeightRows& w, MathKind /*math*/) { return w.channel == 0; }
+
 Offer offer_tier(const Tier& tier, const Task& task, const DeviceInfo& device);
 std::unique_ptr<Kernel> build_tier(const Tier& tier, const Task& task, const DeviceInfo& device,
                                    const Config& config);
 
 std::string describe_tier(const Config& config);
 
-/// Tensor cores multiply bytes into int32, and choose the order of a float sum themselves.
+/// Tensor cores choose the order of a float sum themselves.
 inline constexpr Features kTensorCoreFeatures =
-    kEveryProduct | kEpilogueSteps | Features{Feature::float64, Feature::quantized_operands};
+    kEveryProduct | kEpilogueSteps |
+    Features{Feature::float64, Feature::quantized_operands, Feature::wide_codes,
+             Feature::wide_sums};
+inline constexpr Features kFloatMultiplierFeatures =
+    kEpilogueSteps | Features{Feature::approximate_floats};
+
+inline constexpr Way kTensorCoreWays[]{Way::packed, Way::looked_up};
 
 template <const Tier& kTier>
-constexpr Solver solver_for(std::string_view name) {
+constexpr Solver solver_for(std::string_view name, Features supports = kTensorCoreFeatures) {
   return {
-      name, kTensorCoreFeatures,
+      name, supports,
       [](const Task& task, const DeviceInfo& device) { return offer_tier(kTier, task, device); },
       [](const Task& task, const DeviceInfo& device, const Config& config) {
         return build_tier(kTier, task, device, config);
@@ -68,5 +83,8 @@ constexpr Solver solver_for(std::string_view name) {
 
 extern const Tier kHopperTier;
 extern const Tier kMmaTier;
+extern const Tier kLogarithmicTier;
+extern const Tier kTruncatedTier;
+extern const Tier kFloatLookupTier;
 
 }  // namespace anymul::gpu

@@ -10,7 +10,8 @@
 #include "arithmetic/epilogue.hpp"
 #include "core/divide.hpp"
 #include "core/geometry.hpp"
-#include "multiplier/core.hpp"
+#include "multiplier/screen.hpp"
+#include "multiplier/terms.hpp"
 
 namespace anymul::gpu {
 
@@ -28,7 +29,6 @@ inline constexpr int kBlockPixels = 16;
 inline constexpr int kBlockFilters = 32;
 inline constexpr int kBlockSums = kBlockPixels * kBlockFilters;
 
-inline constexpr int kMaxPhases = 16;
 inline constexpr int kMaxMasks = 9;
 /// One look-up lifts a code to this many terms, which fill a register.
 inline constexpr int kTermsPerLookUp = 4;
@@ -55,6 +55,12 @@ enum class MathKind : std::uint8_t {
   masked_bf16,     ///< each term keeps some bits of x
   masked_tf32,
   split_tf32,  ///< fp32 as three products of high and low halves
+  // These belong to solvers of their own.
+  added_bf16,  ///< bit patterns are added, and the instruction sums the results
+  added_tf32,
+  added_f32,      ///< the same, summed on ordinary cores
+  truncated_f32,  ///< the instruction gives the bits that each product drops
+  table_bf16,     ///< significands are looked up, on ordinary cores
 };
 
 constexpr bool is_integer(MathKind kind) {
@@ -72,7 +78,27 @@ constexpr bool lifts_in_registers(MathKind kind) {
   return kind == MathKind::looked_up_int8 || lifts_floats(kind);
 }
 
-/// Calls `visit` with `kind` as its template argument.
+constexpr bool adds_patterns(MathKind kind) {
+  return kind == MathKind::added_bf16 || kind == MathKind::added_tf32 ||
+         kind == MathKind::added_f32;
+}
+
+/// The operands are screened, for a float multiplier.
+constexpr bool approximates_floats(MathKind kind) {
+  return kind == MathKind::masked_bf16 || kind == MathKind::masked_tf32 || adds_patterns(kind) ||
+         kind == MathKind::truncated_f32 || kind == MathKind::table_bf16;
+}
+
+constexpr bool may_need_repair(MathKind kind) {
+  return approximates_floats(kind) || kind == MathKind::split_tf32;
+}
+
+/// Zero has no logarithm. The operand that keeps its whole pattern is scaled up so far that the
+/// subnormal number which a zero leaves is too small to count. That also leaves room below a
+/// truncated product for its dropped bits.
+inline constexpr int kPatternBoost = 63;
+
+/// Calls `visit` with `kind` as its template argument, if it is one of the two tiers'.
 template <class Visit>
 void with_math(MathKind kind, Visit visit) {
   switch (kind) {
@@ -94,13 +120,17 @@ void with_math(MathKind kind, Visit visit) {
       return visit.template operator()<MathKind::masked_tf32>();
     case MathKind::split_tf32:
       return visit.template operator()<MathKind::split_tf32>();
+    default:
+      return;
   }
 }
 
 constexpr int element_bytes(MathKind kind) {
   if (is_integer(kind)) return 1;
   if (kind == MathKind::f64) return 8;
-  return kind == MathKind::f16 || kind == MathKind::bf16 || kind == MathKind::masked_bf16 ? 2 : 4;
+  const bool is_bf16 = kind == MathKind::bf16 || kind == MathKind::masked_bf16 ||
+                       kind == MathKind::added_bf16 || kind == MathKind::table_bf16;
+  return is_bf16 || kind == MathKind::f16 ? 2 : 4;
 }
 
 /// Output i and tap t read position i * stride + t * dilation - pad, or zeros outside `extent`.
@@ -173,7 +203,7 @@ struct Schedule {
   int x_chunk_bytes = kChunkBytes;
   FastDivisor taps_per_row;
   std::uint32_t masks[kMaxMasks] = {};  ///< one for each of those chunks of w
-  Phase phases[kMaxPhases];
+  Phase phases[kMostPhases];
 
   [[nodiscard]] int chunks() const {
     int chunks = 0;
@@ -244,21 +274,43 @@ struct Tiling {
   }
 };
 
-/// The caller's operands, for the sums that tensor cores cannot get right.
+/// A float multiplier's core, in the form that its scheme has.
+struct RepairCore {
+  enum class Form : std::uint8_t { terms, table, added, truncated };
+
+  Form form = Form::terms;
+  int x_bits = 0;
+  int w_bits = 0;
+  int terms = 0;
+  std::uint32_t offset = 0;  ///< as `Screen::addend`
+  int cut = 0;
+  const float* x_factors = nullptr;  ///< as `Encoding::float_factors`
+  const float* w_factors = nullptr;
+  const float* table = nullptr;  ///< by w's fraction, and then x's
+};
+
+/// The caller's operands, for the sums that a main loop cannot get right.
 struct Originals {
   const void* x = nullptr;
   const void* w = nullptr;
   DType dtype = DType::f32;
-  Core core;
+  RepairCore core;
 };
+
+/// The fractions that index each side of a table of significand products: those of bf16.
+inline constexpr int kTableFractions = 128;
 
 /// Which parts of the epilogue a task needs, worked out once so that kernels need not.
 struct Passes {
-  bool scales = false;            ///< zero points, conversion to float, scale or bias
-  bool rectifies = false;         ///< relu, as part of that pass
-  bool alters = false;            ///< beta, the residual or any other activation
-  bool stores_vectors = false;    ///< runs of four filters are dense and aligned in the output
-  bool has_narrow_terms = false;  ///< a sum fits int32 without its formats' zero points too
+  bool scales = false;          ///< zero points, conversion to float, scale or bias
+  bool rectifies = false;       ///< relu, as part of that pass
+  bool alters = false;          ///< beta, the residual or any other activation
+  bool stores_vectors = false;  ///< runs of four filters are dense and aligned in the output
+  /// A sum still fits int32 once zero points within the range of the codes are taken out.
+  bool has_narrow_terms = false;
+  bool is_quick = false;        ///< `finish_quickly` can take every step
+  bool stores_at_once = false;  ///< fp32 sums go from their registers to the output
+  std::int16_t least_w_code = 0;
 };
 
 struct Work {
@@ -272,7 +324,8 @@ struct Work {
   /// Null, or sums of `ByteTerms::w_only` by group and filter. Groups are padded to an even length,
   /// and a tile may read past the last.
   const std::int32_t* filter_constants = nullptr;
-  /// With more than one split, blocks of sums go here instead of through the epilogue.
+  /// With more than one split, or with planes, blocks of sums go here instead of through the
+  /// epilogue.
   void* partial_sums = nullptr;
   Epilogue epilogue;
   Geometry geometry;

@@ -1,0 +1,7 @@
+#include "cuda/tensor_core/mma/main_loop.cuh"
+
+namespace anymul::gpu::mma_tier {
+
+template void run<MathKind::looked_up_int8>(const Work&, Stream);
+
+}  // namespace anymul::gpu::mma_tier

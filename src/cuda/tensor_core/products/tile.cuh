@@ -1,0 +1,82 @@
+// What these main loops share. Each brings a warp that multiplies one stage.
+#pragma once
+
+#include "cuda/common/launch.cuh"
+#include "cuda/tensor_core/mma/loader.cuh"
+#include "cuda/tensor_core/products/kernels.hpp"
+#include "cuda/tensor_core/shared/epilogue.cuh"
+
+namespace anymul::gpu::products {
+
+using mma_tier::kThreads;
+using mma_tier::kTilePixels;
+using Words = Vector<std::uint32_t, 4>;
+
+inline constexpr int kSums = kTilePixels * kTileFilters / kThreads;
+inline constexpr int kVectors = kChunkBytes / kVectorBytes;
+
+__device__ __forceinline__ Words load_words(std::uint32_t stage, int row, int vector) {
+  Words words;
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.values[0]), "=r"(words.values[1]), "=r"(words.values[2]),
+                 "=r"(words.values[3])
+               : "r"(stage + swizzled(row, vector)));
+  return words;
+}
+
+/// One warp's share of a tile, whose sums lie as those of the matrix instructions do.
+template <int kWidth>
+struct WarpTile {
+  static constexpr int kFilters = kWidth;
+  static constexpr int kRows = kSums / (kWidth / 4);  ///< of a lane, eight pixels apart
+
+  int pixel = warp_index() / (kTileFilters / kWidth) * kRows * 8;
+  int filter = warp_index() % (kTileFilters / kWidth) * kWidth;
+
+  /// The first of the two sums that a lane has in a row and a run of eight filters.
+  static constexpr int pair_at(int row, int run) {
+    return row / 2 * kWidth / 2 + 4 * run + row % 2 * 2;
+  }
+
+  __device__ __forceinline__ void load_x(std::uint32_t stage, int vector, Words (&x)[kRows]) const {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      x[row] = load_words(stage, pixel + 8 * row + lane_index() / 4, vector);
+    }
+  }
+};
+
+/// Two blocks share a multiprocessor, so that one adds while the other starts or stores.
+template <MathKind kKind, class Warp>
+__global__ void __launch_bounds__(kThreads, 2) tile_kernel(const __grid_constant__ Work work) {
+  extern __shared__ __align__(128) std::byte shared[];
+  const Tile tile = work.tiling.tile(static_cast<int>(blockIdx.x), 0);
+  const Phase& phase = work.schedule.phases[0];
+  mma_tier::Loader<kKind, kTileFilters> loader(work, tile, shared);
+  const Warp warp(work);
+  float sums[kSums] = {};
+  for (int chunks = Share(work, phase, tile.split).count; chunks > 0; --chunks) {
+    // Tensor cores truncate as they accumulate, and short runs keep any long sum accurate.
+    float chunk_sums[kSums] = {};
+    warp.multiply(chunk_sums, loader.next());
+#pragma unroll
+    for (int at = 0; at < kSums; ++at) sums[at] += chunk_sums[at];
+  }
+  end_phase<kKind>(sums, phase);
+
+  // The stages are free now, and become the warps' blocks.
+  __syncthreads();
+  const Tile corner{tile.group, tile.split, tile.pixel + warp.pixel, tile.filter + warp.filter};
+  store_sums<kKind, Warp::kFilters / kBlockFilters>(
+      work, corner, Strip(work, corner.group, corner.pixel), sums,
+      reinterpret_cast<float*>(shared) + warp_index() * kBlockSums);
+}
+
+template <MathKind kKind, class Warp>
+void run_tiles(std::string_view name, const Work& work, Stream stream) {
+  constexpr std::size_t kBytes = mma_tier::shared_bytes(kKind, kTileFilters);
+  launch(tile_kernel<kKind, Warp>, {name, stream, work.tiling.count, kThreads, kBytes, kBytes},
+         work);
+}
+
+}  // namespace anymul::gpu::products
