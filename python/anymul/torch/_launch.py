@@ -12,7 +12,7 @@ from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._formats import fixed_scales
 from anymul.torch._frozen import Frozen
 from anymul.torch._planning import Ending, Plan, Speed, Window, real_dtype
-from anymul.torch._tracing import never_compiled_alone
+from anymul.torch._tracing import is_rehearsing, never_compiled_alone
 from anymul.torch._weights import FILTER_AXES, MATRIX_AXES, Encoded, Weights, encode, encoding_of
 
 _MOST_PLANS = 8192
@@ -43,8 +43,10 @@ def _weights(
         return w.weights(encoding, axes), not is_capturing
     if is_capturing:  # A graph must read w itself at each replay, and may write it unseen.
         _keeping.forget(w, for_good=True)
-    elif keep and not how.w_range and (kept := _keeping.kept_weights(w, encoding, axes, stream)):
-        return kept, True
+    elif keep and not how.w_range and not is_rehearsing(x.device, stream):
+        kept = _keeping.kept_weights(w, encoding, axes, stream)
+        if kept is not None:
+            return kept, True
     # The call itself quantises an operand that has a format.
     return Weights(w, Encoded(None) if how.w_format else encode(w, encoding, axes)), False
 

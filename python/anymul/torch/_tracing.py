@@ -1,5 +1,6 @@
 """What `torch.compile` cannot trace, and whether anything is tracing."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -55,6 +56,18 @@ def is_eager(*tensors: Tensor) -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
+
+
+def is_rehearsing(device: torch.device, stream: int) -> bool:
+    """Whether Inductor runs code before it records it as a CUDA graph, on a stream of its own.
+
+    Memory then comes from the graph's pool, where nothing may outlive the run.
+    """
+    if not stream or not torch._C._is_key_in_tls("tree_manager_containers"):
+        return False
+    trees = sys.modules["torch._inductor.cudagraph_trees"]  # It has set that key.
+    manager = trees.get_manager(device.index, create_if_none_exists=False)
+    return manager is not None and manager.stream.cuda_stream == stream
 
 
 @untraced
