@@ -192,6 +192,7 @@ SHAPES = {
     "two layers": (lambda x, w, v: (x @ w + x @ v).relu(), (1, 1, 0)),
     "transposed result": (lambda x, w, v: (x @ w).mT + x, (0, 0, 0)),
     "transposed addend": (lambda x, w, v: x.mT + x @ w, (0, 0, 0)),
+    "cut rows": (lambda x, w, v: (x @ w.repeat(1, 4)[:, :16]).relu()[..., 2:7] @ v, (1, 0, 1)),
     "returned too": (_returned_too, (0, 0, 0)),
     "written between": (_written_between, (0, 0, 0)),
     "gelu": (lambda x, w, v: functional.gelu(x @ w) @ v, (0, 0, 0)),
@@ -305,7 +306,20 @@ def test_large_attention_is_laid_out_anew_with_the_same_bits(multiplier, device,
     assert products(model) == counts
     compiled = Compiled(model)
     assert_same(compiled(x), expected)
-    assert compiled.count("constant_pad_nd") == (multiplier != FLOAT,)
+    assert (compiled.count("constant_pad_nd") > (0,)) == (multiplier != FLOAT)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("keys", [3, 17, 50, 127, 197, 257, 577, 1023])
+@torch.no_grad()
+def test_padded_keys_change_no_bit_of_pytorchs_softmax(keys, dtype, monkeypatch):
+    layer = nn.MultiheadAttention(8, 2, device="cuda", dtype=dtype)
+    x = 3 * torch.randn(keys, 2, 8).to("cuda", dtype)
+    model = convert(layer, INTEGER, calibration=[(x, x, x)])
+    expected = model(x, x, x, average_attn_weights=False)
+    monkeypatch.setitem(_activations.LEAST_ELEMENTS, "cuda", 0)
+    assert_same(model(x, x, x, average_attn_weights=False), expected)
 
 
 @pytest.mark.parametrize("depth", [37, 70])

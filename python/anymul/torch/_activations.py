@@ -16,7 +16,7 @@ from anymul.torch._quantization import Codes
 # By the kind of device. On a smaller operand, the extra calls cost more than they save.
 LEAST_ELEMENTS = {"cuda": 1 << 22}
 # Rows of codes are read in place if they start at multiples of this.
-_ROW_ALIGNMENT = 16
+ROW_ALIGNMENT = 16
 
 
 def is_large(operand: Tensor) -> bool:
@@ -27,7 +27,7 @@ def is_large(operand: Tensor) -> bool:
 def in_aligned_rows(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """An empty tensor of their shape."""
     *batch, length = matrices.shape
-    gap = -length % _ROW_ALIGNMENT if isinstance(length, int) else 0  # and not a symbol
+    gap = -length % ROW_ALIGNMENT if isinstance(length, int) else 0  # and not a symbol
     return matrices.new_empty((*batch, length + gap), dtype=dtype)[..., :length]
 
 

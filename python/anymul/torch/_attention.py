@@ -123,6 +123,7 @@ def multi_head(
     out = frame.linear("out_proj", mixed, out_proj_weight, out_proj_bias)
     if probabilities is None or not need_weights:
         return out if is_batched else out.squeeze(1), None
+    probabilities = probabilities.contiguous()
     if average_attn_weights:
         probabilities = probabilities.mean(1)
     return (out, probabilities) if is_batched else (out.squeeze(1), probabilities.squeeze(0))

@@ -21,7 +21,7 @@ from torch.fx import Graph, Node, map_arg
 from anymul import Quantization
 from anymul.torch._activations import in_aligned_rows
 from anymul.torch._arithmetic import MEASURED, Arithmetic
-from anymul.torch._graph_codes import GraphCodes, quantized
+from anymul.torch._graph_codes import PASSED_BY_CODES, GraphCodes, quantized
 from anymul.torch._graphs import (
     REARRANGING,
     RESHAPING,
@@ -56,7 +56,7 @@ def fuse(graph: Graph, stamp: str) -> None:
     codes = GraphCodes(graph)
     layers = [_Layer(product, codes) for product in products]
     for node in reversed(pure):  # The floats that layers no longer read.
-        if not node.users and (node.target in REARRANGING or node.target is aten.clamp_max.default):
+        if not node.users and node.target in PASSED_BY_CODES:
             graph.erase_node(node)
     end = next(node for node in graph.nodes if is_mutation_op(node) or node.op == "output")
     for layer in layers:

@@ -9,9 +9,12 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from anymul import Quantization
-from anymul.torch._graphs import REARRANGING, aten, call, replace, value_of
+from anymul.torch._activations import ROW_ALIGNMENT
+from anymul.torch._graphs import REARRANGING, are_equal, aten, call, replace, value_of
 from anymul.torch._quantization import Codes
 
+# The steps that codes may take in the place of their values.
+PASSED_BY_CODES = REARRANGING | {aten.slice.Tensor, aten.clamp_max.default}
 _CONVERT = torch.ops.prims.convert_element_type.default
 
 
@@ -27,18 +30,33 @@ def _below(to: Quantization, ceiling: float) -> Quantization:
     return to._replace(max=int(min(to.max, to.zero_point + float(steps))))
 
 
+def _drops_padding(node: Node) -> bool:
+    """Whether it cuts rows that were filled up to their alignment back to their length."""
+    if node.target is not aten.slice.Tensor:
+        return False
+    *batch, length = value_of(node).shape
+    if not isinstance(length, int):
+        return False
+    padded = (*batch, length + -length % ROW_ALIGNMENT)
+    return are_equal(value_of(node.all_input_nodes[0]).shape, padded)
+
+
 class GraphCodes:
     """Makes the codes of each fp32 value once for each quantiser."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._made: dict[Hashable, Node] = {}
-        self._shared: set[Node] = set()
+        self._stored: set[Node] = set()  # which Inductor is to compute once, and whole
 
     def of(self, values: Node, to: Quantization) -> Node:
         """New nodes go to the graph's insertion point, which must only move forwards."""
         if values.target in REARRANGING:
             source = self.of(values.all_input_nodes[0], to)
+            return self._once(values.target, source, *values.args[1:], **values.kwargs)
+        if _drops_padding(values):  # Inductor's kernels are faster on whole rows.
+            source = self.of(values.all_input_nodes[0], to)
+            self._stored.add(source)
             return self._once(values.target, source, *values.args[1:], **values.kwargs)
         if values.target is aten.clamp_max.default:
             ceiling = values.args[1]
@@ -51,14 +69,14 @@ class GraphCodes:
         for node in self._graph.find_nodes(op="call_function", target=quantized):
             with self._graph.inserting_before(node):
                 codes = self._arithmetic(*node.args)
-                if node in self._shared:
+                if node in self._stored:
                     codes = call(self._graph, torch.ops.anymul.stored.default, codes)
             replace(node, codes)
 
     def _once(self, target: Any, *args: Any, **kwargs: Any) -> Node:
         key = (target, args, tuple(kwargs.items()))
         if key in self._made:
-            self._shared.add(self._made[key])
+            self._stored.add(self._made[key])
         else:
             self._made[key] = call(self._graph, target, *args, **kwargs)
         return self._made[key]

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 from torch._inductor.fx_passes.post_grad import pass_patterns
-from torch._inductor.ir import TensorBox
+from torch._inductor.ir import ExternKernel, IRNode, TensorBox
 from torch._inductor.lowering import register_lowering
 from torch._inductor.pattern_matcher import CallFunctionVarArgs, Match, register_graph_pattern
 from torch._inductor.virtualized import V
 
 from anymul.torch._fusion import PRODUCTS, fuse
-from anymul.torch._graphs import arguments_of
+from anymul.torch._graphs import arguments_of, value_of
 
 
 def _digest_of_sources() -> str:
@@ -42,6 +42,6 @@ def _fuse_graph(match: Match, *_args: Any, **_kwargs: Any) -> None:
 
 
 @register_lowering(torch.ops.anymul.stored.default)
-def _store(codes: TensorBox) -> TensorBox:
-    codes.realize()
-    return codes
+def _store(codes: TensorBox) -> IRNode:
+    """With the strides that its readers were planned for, which Inductor might otherwise pad."""
+    return ExternKernel.require_exact_strides(codes, value_of(V.graph.current_node).stride())

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import anymul
-from anymul.torch._activations import is_large
+from anymul.torch._activations import ROW_ALIGNMENT, is_large
 from anymul.torch._arithmetic import Arithmetic
 from anymul.torch._frame import Frame
 from anymul.torch._gradients import Backward
@@ -30,7 +30,8 @@ from anymul.torch._tracing import is_exporting
 MASKING_TERM = -9984.0
 # More scores than this are found for a block of queries at a time.
 MOST_SCORES = 1 << 27
-_RUN_OF_SCORES = 4
+# Up to here a GPU's softmax keeps a row in one warp, and zeros after it change no sum.
+_MOST_PADDED_KEYS = 1024
 
 
 def query_blocks(q: Tensor, k: Tensor, is_causal: bool) -> list[tuple[slice, slice]]:
@@ -80,7 +81,10 @@ def attend_in_steps(
 ) -> tuple[Tensor, Tensor]:
     """The result and the probabilities. `mask` is true where a key is seen, or adds to scores."""
     if mask is None and not is_causal:
-        probabilities = (_all_scores(frame, q, k) * scale).softmax(-1)
+        if dropout == 0 and scale > 0 and _pads_keys(frame, q, k):
+            probabilities = _padded_softmax(frame, q, k, scale)
+        else:
+            probabilities = (frame.matmul("qk", q, k.mT) * scale).softmax(-1)
         probabilities = functional.dropout(probabilities.to(v.dtype), dropout, dropout > 0)
         return frame.matmul("pv", probabilities, v), probabilities
 
@@ -114,23 +118,26 @@ class _PaddedScores(MatrixProduct):
         return out.numel() // out.size(-1) * self.keys * w.size(-2)
 
 
-def _all_scores(frame: Frame, q: Tensor, k: Tensor) -> Tensor:
-    """A GPU stores scores fastest in runs of four, so it gets keys of zeros to fill the last.
-
-    Only in inference on integers. Other shapes could change the order of a sum of floats.
-    """
+def _pads_keys(frame: Frame, q: Tensor, k: Tensor) -> bool:
+    """Only in inference on integers. Other shapes could change the order of a sum of floats."""
     learns = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad)
-    may_pad = (
-        frame.observer is None and not (learns or is_exporting()) and min(q.dim(), k.dim()) > 2
-    )
-    if may_pad and is_large(k) and k.size(-2) % _RUN_OF_SCORES:
-        how = frame.conversion.arithmetic(frame.repetition().next_name("qk"), q)
-        if how is not None and how.x_range is not None:
-            keys = k.size(-2)
-            padded = functional.pad(k, (0, 0, 0, -keys % _RUN_OF_SCORES))
-            scores = frame.multiply("qk", _PaddedScores(keys), q, padded.mT, has_weights=False)
-            return scores[..., :keys]
-    return frame.matmul("qk", q, k.mT)
+    if frame.observer is not None or learns or is_exporting() or min(q.dim(), k.dim()) <= 2:
+        return False
+    if not is_large(k) or k.size(-2) > _MOST_PADDED_KEYS or k.size(-2) % ROW_ALIGNMENT == 0:
+        return False
+    ahead = frame.repetition()
+    qk, pv = (frame.conversion.arithmetic(ahead.next_name(label), q) for label in ("qk", "pv"))
+    return qk is not None and pv is not None and None not in (qk.x_range, pv.x_range)
+
+
+def _padded_softmax(frame: Frame, q: Tensor, k: Tensor, scale: float) -> Tensor:
+    """A GPU is fastest on aligned rows, so more keys fill them, with scores of minus infinity."""
+    keys = k.size(-2)
+    gap = -keys % ROW_ALIGNMENT
+    padded = functional.pad(k, (0, 0, 0, gap))
+    hiding = functional.pad(q.new_zeros(keys, dtype=torch.float32), (0, gap), value=-math.inf)
+    scores = frame.multiply("qk", _PaddedScores(keys), q, padded.mT, hiding, has_weights=False)
+    return (scores * scale).softmax(-1)[..., :keys]
 
 
 def softmax_of_seen(scores: Tensor, mask: Tensor, hidden: Tensor) -> Tensor:
