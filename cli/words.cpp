@@ -51,8 +51,8 @@ std::size_t choose(std::string_view word, std::initializer_list<std::string_view
                    std::string_view what) {
   const auto* found = std::find(choices.begin(), choices.end(), word);
   if (found == choices.end()) {
-    throw InvalidArgument(
-        fmt::format("{}: expected one of {}; got '{}'", what, fmt::join(choices, ", "), word));
+    throw InvalidArgument(fmt::format("{}: expected one of {}; got '{}'", what,
+                                      fmt::join(choices.begin(), choices.end(), ", "), word));
   }
   return found - choices.begin();
 }
