@@ -30,6 +30,8 @@ def is_small(tensor: TensorLike) -> bool:
 
 def library_of(tensor: TensorLike) -> Any:
     """The module whose functions take `tensor`."""
+    if isinstance(tensor, np.ndarray):
+        return np
     for name in ("torch", "cupy"):
         if type(tensor).__module__.partition(".")[0] == name or (
             name == "torch" and is_torch(tensor)
