@@ -36,8 +36,8 @@ Index ElementPieces::count() const {
   return count;
 }
 
-ElementPieces::Piece ElementPieces::at(Index index) const {
-  Piece piece;
+ElementPieces::Piece ElementPieces::at(Index index, int worker) const {
+  Piece piece{.worker = worker};
   for (std::size_t i = 0; i < dimensions_.size(); ++i) {
     const Dimension& dimension = dimensions_[i];
     const Index steps = ceil_div(dimension.size, dimension.step);

@@ -23,6 +23,7 @@ class ElementPieces {
   struct Piece {
     Offsets first{};
     Extent extent;
+    int worker = 0;  ///< below `workers()`, and never that of two pieces at once
 
     [[nodiscard]] Index count() const { return extent.rows * extent.columns; }
   };
@@ -30,6 +31,7 @@ class ElementPieces {
   /// The tensors are not empty.
   ElementPieces(const TensorSpec& first, const TensorSpec& second, const TensorSpec& out);
 
+  [[nodiscard]] int workers() const { return workers_; }
   [[nodiscard]] Strides strides(Role role) const {
     return {dimensions_[1].strides[role], dimensions_[0].strides[role]};
   }
@@ -43,15 +45,16 @@ class ElementPieces {
   /// Calls `body(piece)` on all threads.
   template <class Body>
   void for_each(const Body& body) const {
-    constexpr Index kPerTask = 16;
     const Index pieces = count();
-    parallel_for(ceil_div(pieces, kPerTask), num_threads(), [&](Index task, int /*worker*/) {
+    parallel_for(ceil_div(pieces, kPerTask), workers_, [&](Index task, int worker) {
       const Index end = std::min(pieces, (task + 1) * kPerTask);
-      for (Index index = task * kPerTask; index < end; ++index) body(at(index));
+      for (Index index = task * kPerTask; index < end; ++index) body(at(index, worker));
     });
   }
 
  private:
+  static constexpr Index kPerTask = 16;
+
   struct Dimension {
     Index size = 1;
     Offsets strides{1, 1, 1};
@@ -59,10 +62,11 @@ class ElementPieces {
   };
 
   [[nodiscard]] Index count() const;
-  [[nodiscard]] Piece at(Index index) const;
+  [[nodiscard]] Piece at(Index index, int worker) const;
 
   /// At least two, in the output's order from the innermost, merged where all tensors allow it.
   std::vector<Dimension> dimensions_;
+  int workers_ = num_threads();
 };
 
 }  // namespace anymul::cpu

@@ -5,7 +5,9 @@
 #include <random>
 
 #include "anymul/multiply.hpp"
+#include "multiplier/model.hpp"
 #include "support/environment.hpp"
+#include "support/netlists.hpp"
 #include "support/placed.hpp"
 #include "support/tensors.hpp"
 
@@ -51,6 +53,10 @@ Multiplier wide_terms() {
   return Multiplier::from_terms(std::vector{term}, 14, 13);
 }
 
+Multiplier netlist(int x_bits, int w_bits, OperandFormat format) {
+  return multiplier_from_netlist(or_array(x_bits, w_bits, 5), format);
+}
+
 std::vector<Arithmetic> every_kind() {
   using Port = OperandFormat;
   return {{"exact", u8, u8},
@@ -77,6 +83,12 @@ std::vector<Arithmetic> every_kind() {
           {random_table(8, 8, 7, 7, Port::unsigned_int), u8, u8},
           {random_table(10, 9, -(1 << 20), 1 << 20, Port::signed_int), i16, i16},
           {wide_terms(), u16, u16},
+          {netlist(16, 16, Port::unsigned_int), u16, u16},
+          {netlist(16, 16, Port::unsigned_int), u8, u8},
+          {netlist(13, 7, Port::signed_int), i16, i8, i32},
+          {netlist(9, 14, Port::sign_magnitude), i32, i16},
+          {netlist(24, 24, Port::floating), f32, f32},
+          {netlist(13, 13, Port::floating), f16, f16},
           {"trunc:frac=8,cut=4", f32, f32},
           {"trunc:frac=24,cut=20", f32, f32},
           {"mitchell:frac=11", f16, f16},
@@ -135,7 +147,9 @@ class Multiply : public DeviceTest {
 TEST_P(Multiply, MatchesTheReferenceForEveryKindOfMultiplier) {
   for (const Arithmetic& arithmetic : every_kind()) {
     check(arithmetic, {4099}, {4099});
-    check(arithmetic, {260, 1}, {256});
+    // The reference takes a netlist gate by gate.
+    const bool is_slow = arithmetic.multiplier.model().core().kind == CoreKind::netlist;
+    check(arithmetic, {is_slow ? 3 : 260, 1}, {256});
   }
 }
 

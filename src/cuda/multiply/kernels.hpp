@@ -1,4 +1,4 @@
-// The two kernels of `multiply`. Their tensors have one shape, and are not empty.
+// The kernels of `multiply`. Their tensors have one shape, and are not empty.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,14 @@
 
 namespace anymul::gpu {
 
-/// Any arithmetic and any strides. `core` has its data on the device.
+class GateKernel;
+
+/// Any arithmetic but a netlist, and any strides. `core` has its data on the device.
 void multiply_elements(const Task& task, const Core& core, const ConstTensorView& x,
+                       const ConstTensorView& w, const TensorView& out, Stream stream);
+
+/// A netlist, and any strides.
+void multiply_by_gates(const Task& task, const GateKernel& gates, const ConstTensorView& x,
                        const ConstTensorView& w, const TensorView& out, Stream stream);
 
 /// The four-byte result of every pair of bytes, in two bytes each, so that all fit shared memory.

@@ -14,6 +14,7 @@
 #include "core/fail.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/context.hpp"
+#include "cuda/cuda_core/netlist/gates.hpp"
 #include "cuda/cuda_core/shared/call.hpp"
 #include "cuda/multiply/kernels.hpp"
 
@@ -41,12 +42,15 @@ std::vector<std::int32_t> results_of_all_pairs(const Multiplier& multiplier, con
 class DeviceMultiplier {
  public:
   DeviceMultiplier(const Multiplier& multiplier, const Types& types) : core_(multiplier) {
+    if (const Core& core = multiplier.model().core(); core.kind == CoreKind::netlist)
+      gates_.emplace(Netlist::of(core));
     const auto [x, w, out] = types;
     if (size_of(x) == 1 && size_of(w) == 1 && size_of(out) == 4)
       pack(results_of_all_pairs(multiplier, types));
   }
 
   [[nodiscard]] const Core& core() const { return core_.get(); }
+  [[nodiscard]] const std::optional<GateKernel>& gates() const { return gates_; }
   [[nodiscard]] const std::optional<PairTable>& pairs() const { return pairs_; }
 
  private:
@@ -68,6 +72,7 @@ class DeviceMultiplier {
   }
 
   DeviceCore core_;
+  std::optional<GateKernel> gates_;
   std::shared_ptr<const void> entries_;
   std::optional<PairTable> pairs_;
 };
@@ -104,6 +109,8 @@ void multiply(const Task& task, const ConstTensorView& x, const ConstTensorView&
   if (const std::optional<PairTable>& pairs = copy->pairs();
       pairs && multiply_quads(*pairs, x, w, out, backend().describe(out.spec.device.index), stream))
     return;
+  if (const std::optional<GateKernel>& gates = copy->gates())
+    return multiply_by_gates(task, *gates, x, w, out, stream);
   if (const std::string reason = refusal(kElementFeatures, task.datapath.features());
       !reason.empty())
     fail("multiply: on a GPU, {}", reason);
