@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from foreign import Foreign
+from foreign import Foreign, needs_versioned_dlpack
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -202,6 +202,7 @@ def test_project_in_place():
     assert_allclose(x, expected, rtol=1e-5)
 
 
+@needs_versioned_dlpack
 def test_another_library_gets_a_dlpack_object():
     x, w = small(5, 7), small(7, 4)
     result = anymul.matmul(Foreign(x), Foreign(read_only(w)))
@@ -284,6 +285,7 @@ def test_an_output_that_overlaps_an_input_is_refused():
         anymul.matmul(x, small(4, 4), out=x)
 
 
+@needs_versioned_dlpack
 def test_running_out_of_memory_leaves_the_library_usable():
     column = np.broadcast_to(np.float32(1), (2**24, 1))
     with pytest.raises(MemoryError):

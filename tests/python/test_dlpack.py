@@ -4,8 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from foreign import needs_versioned_dlpack
 
 import anymul
+
+pytestmark = needs_versioned_dlpack
 
 CUDA = 2
 VERSIONED = {"max_version": (1, 0)}

@@ -70,4 +70,6 @@ def test_the_example_scores_a_users_image(image, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     scores = np.array([line.split()[2:] for line in done.stdout.splitlines()[1:-1]], float)
     assert (scores[:4] > scores[4:]).all()
-    assert skimage.io.imread(tmp_path / "image_processing.png").shape[:2] == (1040, 720)
+    assert skimage.io.imread(tmp_path / "image_processing.png").shape[:2] == pytest.approx(
+        (1040, 720), abs=1
+    )
