@@ -48,9 +48,9 @@ struct Options {
   double beta = 0;
   std::optional<DType> out_dtype;
 
-  /// Turn a float operand into the codes of an integer multiplier as it is read. Its zero point is
-  /// taken out of the sum with exact products, and x's is also the padding. The scales are not
-  /// multiplied back: they belong in `alpha` or `scale`.
+  /// Turn a float operand into the codes of an integer multiplier as it is read; bytes are those
+  /// codes already. Its zero point is taken out of the sum with exact products, and x's is also the
+  /// padding. The scales are not multiplied back: they belong in `alpha` or `scale`.
   std::optional<Quantization> quantize_x;
   std::optional<Quantization> quantize_w;
   /// Turn the result into 8-bit codes: uint8 if `min` is not negative, else int8.

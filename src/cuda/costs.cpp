@@ -10,10 +10,10 @@ constexpr GpuCosts kHopper;
 // the data sheets.
 
 /// A100 and B200.
-constexpr GpuCosts kDataCentre{.mma_f64_sums_per_cycle = 3,
-                               .added_mma_sums_per_cycle = 1.4,
-                               .added_fma_sums_per_cycle = 1,
-                               .truncated_sums_per_cycle = 0.45};
+constexpr GpuCosts kDataCentre{.mma_int8_sums_per_cycle = 13,
+                               .mma_f64_sums_per_cycle = 3,
+                               .added_fma_sums_per_cycle = 0.9,
+                               .truncated_sums_per_cycle = 0.35};
 /// GeForce and workstation cards.
 constexpr GpuCosts kGraphics{.mma_float_sums_per_cycle = 4,
                              .mma_int8_sums_per_cycle = 7,

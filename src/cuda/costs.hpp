@@ -29,9 +29,9 @@ struct GpuCosts {
   double busy_x_bytes_per_cycle = 31;  ///< L2's limit, once all multiprocessors copy
   double busy_w_bytes_per_cycle = 48;  ///< more, since neighbours ask for the same lines
   double least_l2_load = 0.25;         ///< the share of that limit's time that a single block pays
-  double look_up_cycles_per_pixel = 1.5;
+  double look_up_cycles_per_pixel = 3;
   double lifting_latency = 190;  ///< between the products of a warpgroup that waits for its own
-  double look_up_latency = 420;
+  double look_up_latency = 470;
   double sliding_cycles = 160;
   double skew_cycles_per_pixel = 0.5;
   double skew_cycles_per_tile = 800;
@@ -46,17 +46,17 @@ struct GpuCosts {
 
   // `mma`.
   double mma_float_sums_per_cycle = 10;
-  double mma_int8_sums_per_cycle = 10;
+  double mma_int8_sums_per_cycle = 17;
   double mma_f64_sums_per_cycle = 5.5;
-  double mma_bytes_per_cycle = 24;
-  double mma_look_up_cycles_per_pixel = 1;
+  double mma_bytes_per_cycle = 28;
+  double mma_look_up_cycles_per_pixel = 2.9;
   double mma_cycles_per_tile = 2500;
-  double mma_least_waves = 1.4;  ///< a block that is alone cannot hide its own waits
+  double mma_least_waves = 1.25;  ///< a block that is alone cannot hide its own waits
 
   // `logarithmic` and `truncated`, whose tiles cost what those of `mma` do, and `float-lookup`.
-  double added_mma_sums_per_cycle = 1.9;
-  double added_fma_sums_per_cycle = 1.5;
-  double truncated_sums_per_cycle = 0.65;
+  double added_mma_sums_per_cycle = 1.05;
+  double added_fma_sums_per_cycle = 1.3;
+  double truncated_sums_per_cycle = 0.45;
   double float_lookup_cycles_per_chunk = 100000;
 
   // Instructions for one product of decoded operands, without tensor cores.

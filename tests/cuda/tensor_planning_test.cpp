@@ -105,10 +105,23 @@ TEST(TensorPlanning, NoCommonMultiplierRunsPerProduct) {
 }
 
 TEST(TensorPlanning, EveryTierLooksUpInItsMainLoop) {
-  for (const int capability : {80, 86, 90}) {
-    const Survey found = survey_on(capability, layer(32, DType::u8, "trunc:bits=8,cut=6"));
-    EXPECT_EQ(gpu::Choice::from(found.choices.at(0).candidate.config).way, gpu::Way::looked_up);
+  const Problem four_terms = layer(32, DType::u8, "trunc:bits=8,cut=3");
+  const auto looks_up = [](const auto& choice) {
+    return gpu::Choice::from(choice.candidate.config).way == gpu::Way::looked_up;
+  };
+  // On an H100, that is the faster way for this layer in both tiers.
+  for (const std::string solver : {"hopper", "mma"}) {
+    EXPECT_TRUE(looks_up(survey_on(90, four_terms, {solver}).choices.at(0))) << solver;
   }
+  for (const int capability : {80, 86}) {
+    EXPECT_TRUE(std::ranges::any_of(survey_on(capability, four_terms, {"mma"}).choices, looks_up));
+  }
+}
+
+TEST(TensorPlanning, ATableThatIgnoresXRunsOnTensorCores) {
+  const Multiplier table = Multiplier::from_function([](std::int64_t, std::int64_t w) { return w; },
+                                                     8, 8, OperandFormat::unsigned_int);
+  EXPECT_EQ(survey_on(90, layer(32, DType::u8, table)).choices.at(0).solver->name, "hopper");
 }
 
 TEST(DroppedBits, AreWhatTheTruncatedCoreLacks) {

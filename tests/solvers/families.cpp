@@ -367,6 +367,20 @@ Cases random_tables() {
                              2);
 }
 
+/// Tables that ignore x have no terms at all.
+Cases constant_tables() {
+  Cases cases;
+  for (const std::int64_t slope : {0, 3}) {
+    const Kind kind{
+        Multiplier::from_function([=](std::int64_t, std::int64_t w) { return slope * w; }, 8, 8,
+                                  OperandFormat::unsigned_int),
+        u8, u8};
+    cases.push_back(product(kind, {37, 70}, {70, 21}));
+    cases.push_back(in_order(convolution(kind, {2, 16, 7, 6}, {12, 16, 3, 3}, 1), Order::turned));
+  }
+  return cases;
+}
+
 Cases long_sums() {
   Cases cases;
   for (const Kind& kind : main_kinds()) {
@@ -516,6 +530,7 @@ std::span<const Family> families() {
       {"vectors", vectors, kEvery, true},
       {"published_tables", published_tables, kSome, true},
       {"random_tables", random_tables, kSome, true},
+      {"constant_tables", constant_tables, kEvery},
       {"long_sums", long_sums},
       {"tiles", tiles, kEvery},
       {"waves", waves, kSome, false, true},

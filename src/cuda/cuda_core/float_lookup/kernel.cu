@@ -150,10 +150,7 @@ __global__ void __launch_bounds__(kThreads, 1) look_up_floats(const __grid_const
       }
     }
   }
-  // Worked out again, since the loop has no registers to keep it in.
-  int index = static_cast<int>(blockIdx.x);
-  asm volatile("" : "+r"(index));
-  const Tile again = work.tiling.tile(index, 0);
+  const Tile again = tile_again(work);
   for (int i = 0; i < kThreadPixels; ++i) store(work, again, own_pixel(again, i), sums[i]);
 }
 

@@ -32,7 +32,8 @@ double cycles_per_chunk(const Load& load, const DeviceInfo& device) {
   double multiply = tile.pixels * tile.filters / costs.wgmma_sums_per_cycle;
   const double own_products = kWarpgroupPixels * tile.filters / costs.wgmma_sums_per_cycle;
   if (load.math == MathKind::looked_up_int8) {
-    multiply = std::max(multiply + costs.look_up_cycles_per_pixel * tile.pixels,
+    // One warpgroup's look-ups partly hide behind the others' products.
+    multiply = std::max(std::hypot(multiply, costs.look_up_cycles_per_pixel * tile.pixels),
                         own_products + costs.look_up_latency);
   } else if (lifts_floats(load.math) || load.skewed) {
     multiply = std::max(multiply, own_products + costs.lifting_latency);

@@ -2,6 +2,6 @@
 
 namespace anymul::gpu::mma_tier {
 
-template void run<MathKind::masked_bf16>(const Work&, Stream);
+template void run<MathKind::masked_bf16>(const Work&, const DeviceInfo&, Stream);
 
 }  // namespace anymul::gpu::mma_tier

@@ -66,7 +66,7 @@ template <MathKind kKind>
 __global__ void __launch_bounds__(kThreads, 2)
     instrumented_kernel(const __grid_constant__ Work work, WarpCycles* records) {
   ClockProbe probe;
-  compute_tile<kKind, kWarpFilters>(work, probe);
+  compute_tile<kKind, kTilePixels, kWarpFilters>(work, probe);
   const WarpCycles record = probe.record();
   if (lane_index() == 0) records[record.block * (kThreads / kWarp) + record.warp] = record;
 }
@@ -84,7 +84,7 @@ double repeat_instruction(MathKind math, int processors, void* sink, Stream stre
 }
 
 void run_instrumented(MathKind math, const Work& work, WarpCycles* records) {
-  const std::size_t bytes = shared_bytes(math, kWarpFilters);
+  const std::size_t bytes = shared_bytes(math, kTilePixels, kWarpFilters);
   with_math(math, [&]<MathKind kKind> {
     if constexpr (!lifts_in_registers(kKind)) {
       launch(instrumented_kernel<kKind>,

@@ -16,9 +16,11 @@ std::string obstacle(MathKind /*math*/, const DeviceInfo& device) {
 }
 
 std::vector<TileShape> tiles(MathKind math, const DeviceInfo& device) {
-  std::vector<TileShape> shapes{{kTilePixels, kWarpFilters}};
-  if (has_wide_tile(math) && shared_bytes(math, 2 * kWarpFilters) <= device.shared_bytes) {
-    shapes.push_back({kTilePixels, 2 * kWarpFilters});
+  std::vector<TileShape> shapes;
+  for (const TileSize& tile : kTiles) {
+    if (has_tile(math, tile) &&
+        shared_bytes(math, tile.pixels, tile.filters) <= device.shared_bytes)
+      shapes.push_back({tile.pixels, tile.filters});
   }
   return shapes;
 }
@@ -39,21 +41,23 @@ double cycles(const Load& load, const DeviceInfo& device) {
   const double copy = (tile.pixels * load.schedule.x_chunk_bytes +
                        load.schedule.w_chunks * tile.filters * kChunkBytes) /
                       costs.mma_bytes_per_cycle;
-  const double blocks = std::max(std::ceil(load.tiles / device.processors), costs.mma_least_waves);
+  // Blocks run in pairs, so the last of an odd number is alone.
+  const double count = std::ceil(load.tiles / device.processors);
+  const double blocks = count + std::fmod(count, 2) * (costs.mma_least_waves - 1);
   return blocks * (load.chunks * std::max(multiply, copy) + costs.mma_cycles_per_tile);
 }
 
 }  // namespace
 
-const Tier kMmaTier{
-    kTensorCoreWays,
-    obstacle,
-    tiles,
-    is_plain_x,
-    is_plain_w,
-    cycles,
-    [](MathKind math, const Work& work, const DeviceInfo& /*device*/, Stream stream) {
-      with_math(math, [&]<MathKind kKind> { run<kKind>(work, stream); });
-    }};
+const Tier kMmaTier{kTensorCoreWays,
+                    obstacle,
+                    tiles,
+                    is_plain_x,
+                    is_plain_w,
+                    cycles,
+                    [](MathKind math, const Work& work, const DeviceInfo& device, Stream stream) {
+                      with_math(math, [&]<MathKind kKind> { run<kKind>(work, device, stream); });
+                    },
+                    /*reads_whole_vectors=*/true};
 
 }  // namespace anymul::gpu

@@ -9,29 +9,34 @@ namespace {
 template <MathKind kKind>
 constexpr std::uint32_t kFractions = element_bytes(kKind) == 2 ? 0x007f007f : 0x007fffff;
 
-/// `pattern` plus the fraction of `other`. Two pipelines can add integers, each at half the rate at
-/// which instructions issue. The compiler gives every sum of two numbers to the one that
-/// multiplies, so a sum `of_three` keeps the other one busy.
-template <MathKind kKind>
-__device__ __forceinline__ std::uint32_t add_fraction(std::uint32_t pattern, std::uint32_t other,
-                                                      bool of_three) {
-  if (!of_three) return pattern + (other & kFractions<kKind>);
-  std::uint32_t sum = 0;
-  asm("{\n"
-      ".reg .u32 whole;\n"
-      "add.u32 whole, %1, %2;\n"
-      "sub.u32 %0, whole, %3;\n"
-      "}"
-      : "=r"(sum)
-      : "r"(pattern), "r"(other), "r"(other & ~kFractions<kKind>));
-  return sum;
-}
+/// Two pipelines can add integers, each at half the rate at which instructions issue. The compiler
+/// gives every sum of two numbers to the one that multiplies, so sums `of_three` keep the other
+/// busy.
+struct Adder {
+  std::uint32_t zero;
+
+  __device__ __forceinline__ std::uint32_t operator()(std::uint32_t a, std::uint32_t b,
+                                                      bool of_three) const {
+    if (!of_three) return a + b;
+    std::uint32_t sum = 0;
+    asm("{\n"
+        ".reg .u32 both;\n"
+        "add.u32 both, %1, %2;\n"
+        "add.u32 %0, both, %3;\n"
+        "}"
+        : "=r"(sum)
+        : "r"(a), "r"(b), "r"(zero));
+    return sum;
+  }
+};
 
 /// An instruction adds up the products of 16 pixels with one filter. Its second operand has that
 /// filter's powers in their column, and zeros in the other seven.
 template <MathKind kKind>
 struct TensorCoreWarp : WarpTile<kBlockFilters> {
-  explicit __device__ TensorCoreWarp(const Work& /*work*/) {}
+  Adder add;
+
+  explicit __device__ TensorCoreWarp(const Work& work) : add{work.zero} {}
 
   __device__ __forceinline__ void multiply(float (&sums)[kSums], std::uint32_t stage) const {
     // Any order of the depth will do if both operands share it. A vector serves two steps.
@@ -54,12 +59,11 @@ struct TensorCoreWarp : WarpTile<kBlockFilters> {
   }
 
  private:
-  static __device__ __forceinline__ void add_step(float (&sums)[kSums], int run,
-                                                  const Words (&x)[kRows], const Words& w, int word,
-                                                  std::uint32_t kept) {
+  __device__ __forceinline__ void add_step(float (&sums)[kSums], int run, const Words (&x)[kRows],
+                                           const Words& w, int word, std::uint32_t kept) const {
     const Fragment powers{w.values[word] & kept, 0, w.values[word + 1] & kept};
     const auto added = [&](int row, int at) {
-      return add_fraction<kKind>(x[row].values[at], w.values[at], row % 4 == 0);
+      return add(x[row].values[at], w.values[at] & kFractions<kKind>, row % 3 == 0);
     };
 #pragma unroll
     for (int row = 0; row < kRows; row += 2) {
@@ -72,7 +76,11 @@ struct TensorCoreWarp : WarpTile<kBlockFilters> {
 
 /// A lane has fewer pixels than filters, so it is x that is taken apart.
 struct OrdinaryWarp : WarpTile<kTileFilters> {
-  explicit __device__ OrdinaryWarp(const Work& /*work*/) {}
+  static constexpr int kAtOnce = 8;
+
+  Adder add;
+
+  explicit __device__ OrdinaryWarp(const Work& work) : add{work.zero} {}
 
   __device__ __forceinline__ void multiply(float (&sums)[kSums], std::uint32_t stage) const {
     constexpr std::uint32_t kFraction = kFractions<MathKind::added_f32>;
@@ -81,16 +89,23 @@ struct OrdinaryWarp : WarpTile<kTileFilters> {
       Words x[kRows];
       load_x(stage, vector, x);
 #pragma unroll
-      for (int own = 0; own < kFilters / 4; ++own) {
-        const Words w =
-            load_words(stage, kTilePixels + own / 2 * 8 + lane_index() % 4 * 2 + own % 2, vector);
+      for (int first = 0; first < kFilters / 4; first += kAtOnce) {
+        Words w[kAtOnce];
+#pragma unroll
+        for (int own = first; own < first + kAtOnce; ++own) {
+          w[own - first] =
+              load_words(stage, kTilePixels + own / 2 * 8 + lane_index() % 4 * 2 + own % 2, vector);
+        }
 #pragma unroll
         for (int at = 0; at < 4 * kRows; ++at) {
           const std::uint32_t word = x[at % kRows].values[at / kRows];
-          float& sum = sums[pair_at(at % kRows, own / 2) + own % 2];
-          sum = fmaf(__uint_as_float(add_fraction<MathKind::added_f32>(w.values[at / kRows], word,
-                                                                       at % kRows != 0)),
-                     __uint_as_float(word & ~kFraction), sum);
+#pragma unroll
+          for (int own = first; own < first + kAtOnce; ++own) {
+            const std::uint32_t added =
+                add(w[own - first].values[at / kRows], word & kFraction, own % kAtOnce != 0);
+            float& sum = sums[pair_at(at % kRows, own / 2) + own % 2];
+            sum = fmaf(__uint_as_float(added), __uint_as_float(word & ~kFraction), sum);
+          }
         }
       }
     }

@@ -46,27 +46,35 @@ struct WarpTile {
   }
 };
 
-/// Two blocks share a multiprocessor, so that one adds while the other starts or stores.
+/// The truncating loop gives up a second set of sums, to make room for a third block.
+constexpr bool has_short_sums(MathKind kind) { return kind == MathKind::truncated_f32; }
+
+/// Several blocks share a multiprocessor, so that some multiply while another starts or stores.
 template <MathKind kKind, class Warp>
-__global__ void __launch_bounds__(kThreads, 2) tile_kernel(const __grid_constant__ Work work) {
+__global__ void __launch_bounds__(kThreads, has_short_sums(kKind) ? 3 : 2)
+    tile_kernel(const __grid_constant__ Work work) {
   extern __shared__ __align__(128) std::byte shared[];
   const Tile tile = work.tiling.tile(static_cast<int>(blockIdx.x), 0);
   const Phase& phase = work.schedule.phases[0];
-  mma_tier::Loader<kKind, kTileFilters> loader(work, tile, shared);
+  mma_tier::Loader<kKind, kTilePixels, kTileFilters> loader(work, tile, shared);
   const Warp warp(work);
   float sums[kSums] = {};
   for (int chunks = Share(work, phase, tile.split).count; chunks > 0; --chunks) {
-    // Tensor cores truncate as they accumulate, and short runs keep any long sum accurate.
-    float chunk_sums[kSums] = {};
-    warp.multiply(chunk_sums, loader.next());
+    if constexpr (!has_short_sums(kKind)) {
+      // Tensor cores truncate as they accumulate, and short runs keep any long sum accurate.
+      float chunk_sums[kSums] = {};
+      warp.multiply(chunk_sums, loader.next());
 #pragma unroll
-    for (int at = 0; at < kSums; ++at) sums[at] += chunk_sums[at];
+      for (int at = 0; at < kSums; ++at) sums[at] += chunk_sums[at];
+    } else {
+      warp.multiply(sums, loader.next());
+    }
   }
   end_phase<kKind>(sums, phase);
 
-  // The stages are free now, and become the warps' blocks.
-  __syncthreads();
-  const Tile corner{tile.group, tile.split, tile.pixel + warp.pixel, tile.filter + warp.filter};
+  loader.finish();  // The stages become the warps' blocks.
+  const Tile again = tile_again(work);
+  const Tile corner{again.group, again.split, again.pixel + warp.pixel, again.filter + warp.filter};
   store_sums<kKind, Warp::kFilters / kBlockFilters>(
       work, corner, Strip(work, corner.group, corner.pixel), sums,
       reinterpret_cast<float*>(shared) + warp_index() * kBlockSums);
@@ -74,7 +82,7 @@ __global__ void __launch_bounds__(kThreads, 2) tile_kernel(const __grid_constant
 
 template <MathKind kKind, class Warp>
 void run_tiles(std::string_view name, const Work& work, Stream stream) {
-  constexpr std::size_t kBytes = mma_tier::shared_bytes(kKind, kTileFilters);
+  constexpr std::size_t kBytes = mma_tier::shared_bytes(kKind, kTilePixels, kTileFilters);
   launch(tile_kernel<kKind, Warp>, {name, stream, work.tiling.count, kThreads, kBytes, kBytes},
          work);
 }

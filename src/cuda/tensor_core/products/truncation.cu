@@ -9,21 +9,25 @@ namespace {
 
 constexpr std::uint32_t kSignAndExponent = 0xff800000U;
 
-/// `start` plus the dot products of two rows of x with two filters.
-__device__ __forceinline__ void add_dot_products(std::uint32_t (&results)[4],
-                                                 const std::uint32_t (&x)[2], std::uint32_t w,
-                                                 const float (&start)[2]) {
+/// The dot products of two rows of x with two filters, each added to the bits of `start`.
+__device__ __forceinline__ void add_dot_products(float (&results)[4], const std::uint32_t (&x)[2],
+                                                 std::uint32_t w, const std::uint32_t (&start)[4]) {
+  std::uint32_t bits[4];
   asm("mma.sync.aligned.m16n8k16.row.col.s32.u8.u8.s32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
-      "{%7, %7, %8, %8};"
-      : "=r"(results[0]), "=r"(results[1]), "=r"(results[2]), "=r"(results[3])
-      : "r"(x[0]), "r"(x[1]), "r"(w), "r"(__float_as_uint(start[0])),
-        "r"(__float_as_uint(start[1])));
+      "{%7, %8, %9, %10};"
+      : "=r"(bits[0]), "=r"(bits[1]), "=r"(bits[2]), "=r"(bits[3])
+      : "r"(x[0]), "r"(x[1]), "r"(w), "r"(start[0]), "r"(start[1]), "r"(start[2]), "r"(start[3]));
+  for (int at = 0; at < 4; ++at) results[at] = __uint_as_float(bits[at]);
 }
 
 class TruncatingWarp : public WarpTile<kBlockFilters> {
  public:
   explicit __device__ TruncatingWarp(const Work& work)
-      : dropped_(work.originals.core.x_bits, work.originals.core.cut, lane_index() % 4) {}
+      : dropped_(work.originals.core.x_bits, work.originals.core.cut, lane_index() % 4) {
+    // Copies that the compiler takes for equal are made anew for each instruction.
+    for (int at = 0; at < 4; ++at)
+      bases_[at] = __float_as_uint(dropped_.base()) + work.zero * (at + lane_index());
+  }
 
   __device__ __forceinline__ void multiply(float (&sums)[kSums], std::uint32_t stage) const {
     const std::uint32_t x_rows = stage + (pixel + lane_index() / 4) * kChunkBytes;
@@ -69,20 +73,18 @@ class TruncatingWarp : public WarpTile<kBlockFilters> {
                                             const Filters (&filters)[kFilters / 8]) const {
     // The dot products are added to the bits of a float whose last place is worth one dropped unit.
     // That makes floats of them with no conversion.
-    const auto base_of = [&](int i) {
-      return __uint_as_float(x[i] & kSignAndExponent) * dropped_.base();
-    };
-    const float bases[2] = {base_of(0), base_of(1)};
+    const float powers[2] = {__uint_as_float(x[0] & kSignAndExponent),
+                             __uint_as_float(x[1] & kSignAndExponent)};
     const std::uint32_t factors[2] = {dropped_.x_factors(x[0]), dropped_.x_factors(x[1])};
 #pragma unroll
     for (int run = 0; run < kFilters / 8; ++run) {
       const Filters& w = filters[run];
-      std::uint32_t raised[4];
-      add_dot_products(raised, factors, w.factors, bases);
+      float raised[4];
+      add_dot_products(raised, factors, w.factors, bases_);
 #pragma unroll
       for (int at = 0; at < 4; ++at) {
-        const float product = fmaf(__uint_as_float(x[at / 2]), w.significands[at % 2],
-                                   bases[at / 2] - __uint_as_float(raised[at]));
+        const float lost = fmaf(raised[at], -powers[at / 2], dropped_.base() * powers[at / 2]);
+        const float product = fmaf(__uint_as_float(x[at / 2]), w.significands[at % 2], lost);
         float& sum = sums[pair_at(row, run) + at];
         sum = fmaf(product, w.powers[at % 2], sum);
       }
@@ -90,6 +92,7 @@ class TruncatingWarp : public WarpTile<kBlockFilters> {
   }
 
   DroppedBits dropped_;
+  std::uint32_t bases_[4];
 };
 
 }  // namespace

@@ -59,6 +59,14 @@ struct Fragment {
   }
 };
 
+/// The tile of a block that takes only one, worked out anew: a full loop has no registers to keep
+/// it.
+__device__ __forceinline__ Tile tile_again(const Work& work) {
+  int index = static_cast<int>(blockIdx.x);
+  asm volatile("" : "+r"(index));
+  return work.tiling.tile(index, 0);
+}
+
 /// By all threads of the block.
 __device__ __forceinline__ void copy_look_up_tables(const Work& work, std::byte* to) {
   const int count = work.schedule.phase_count * (kLookUpTableBytes / kVectorBytes);

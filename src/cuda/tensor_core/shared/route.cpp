@@ -63,7 +63,8 @@ std::optional<Route> route_for(const Tier& tier, const Task& task, const Scheme&
   }
   if (!spans) {
     const std::optional<ActivationRows> x = x_in_place(task, scheme, skewed);
-    route.x_in_place = x && take(*x);
+    const bool needs_vectors = tier.reads_whole_vectors && scheme.math == MathKind::int8;
+    route.x_in_place = x && (!needs_vectors || x->bytes % kVectorBytes == 0) && take(*x);
     route.w_in_place = w_in_place(task, scheme);
   }
   if (route.w_in_place && !tier.reads_w(*route.w_in_place, scheme.math)) route.w_in_place.reset();

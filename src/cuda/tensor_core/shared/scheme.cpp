@@ -15,9 +15,9 @@ namespace {
 
 /// A split of this many chunks fits int32 whatever the factors are.
 constexpr int kChunksInInt32 = 512;
-/// The kernel for tables has no registers for a second set of sums, which would keep a long sum
-/// accurate. So its sums are split.
-constexpr int kLongestTableSplit = 32;
+/// Two loops have no registers for a second set of sums, which would keep a long sum
+/// accurate. So their sums are split after this many products.
+constexpr int kLongestFloatSum = 2048;
 /// The share of shared memory that any kernel may have.
 constexpr int kMostTableBytes = 48 << 10;
 /// Splitting costs each product up to 8 roundoffs, which the bound of a shorter sum cannot absorb.
@@ -61,7 +61,7 @@ bool is_identity(const Encoder& encoder, const Factors& factors) {
   return true;
 }
 
-std::vector<TermRange> phases_of(const std::vector<ByteTerm>& terms, int longest) {
+std::vector<TermRange> phases_of(std::span<const ByteTerm> terms, int longest) {
   std::vector<TermRange> phases;
   for (int index = 0; index < std::ssize(terms); ++index) {
     const ByteTerm& term = terms[index];
@@ -77,7 +77,7 @@ std::vector<TermRange> phases_of(const std::vector<ByteTerm>& terms, int longest
 }
 
 /// Joins phases, from the lowest up, for as long as their sums fit int32.
-void add_planes(Scheme& scheme, const std::vector<ByteTerm>& terms, std::int64_t depth) {
+void add_planes(Scheme& scheme, std::span<const ByteTerm> terms, std::int64_t depth) {
   double largest_sum = 0;
   for (auto index = static_cast<int>(scheme.phases.size()) - 1; index >= 0; --index) {
     const TermRange& phase = scheme.phases[index];
@@ -106,11 +106,13 @@ Scheme integer_scheme(const Task& task, bool looks_up) {
   }
   if (looks_up && !task.byte_codes) return declined("only bytes are looked up");
   const ByteTerms* terms = task.byte_terms();
-  if (terms == nullptr || terms->terms.empty()) return declined("the table does not separate");
-  const auto count = static_cast<int>(terms->terms.size());
+  if (terms == nullptr) return declined("the table does not separate");
+  const std::span<const ByteTerm> multiplied = multiplied_terms(*terms);
+  if (multiplied.empty()) return declined("the products do not depend on x");
+  const auto count = static_cast<int>(multiplied.size());
   Scheme scheme =
       start(task, looks_up ? MathKind::looked_up_int8 : MathKind::int8, Encoding::byte_factors);
-  scheme.phases = phases_of(terms->terms, looks_up ? kTermsPerLookUp : count);
+  scheme.phases = phases_of(multiplied, looks_up ? kTermsPerLookUp : count);
   if (count > kMostByteTerms || std::ssize(scheme.phases) > kMostPhases) {
     return declined(fmt::format("{} terms at {} scales are too many", count, scheme.phases.size()));
   }
@@ -118,22 +120,26 @@ Scheme integer_scheme(const Task& task, bool looks_up) {
   if (task.has(Feature::wide_sums) ||
       (task.epilogue.out_dtype == DType::i64 && !task.epilogue.is_plain())) {
     if (looks_up) return declined("only sums in int32 are looked up");
-    add_planes(scheme, terms->terms, geometry.depth());
+    add_planes(scheme, multiplied, geometry.depth());
   }
-  lay_out_table(scheme.x, looks_up ? 1 : count, terms->terms[0].x.size());
-  lay_out_table(scheme.w, count, terms->terms[0].w.size());
+  lay_out_table(scheme.x, looks_up ? 1 : count, multiplied[0].x.size());
+  lay_out_table(scheme.w, count, multiplied[0].w.size());
   scheme.x.padding = task.datapath.x.padding & (scheme.x.codes - 1);
   if (!scheme.x.needs_decoding() && scheme.x.code_at(scheme.x.padding) != task.datapath.x.padding) {
     return declined("x's type does not hold the padding");
   }
   const bool padded = geometry.rows.reads_padding() || geometry.columns.reads_padding();
   scheme.x_is_ready =
-      (looks_up ? !scheme.x.needs_decoding() : is_identity(scheme.x, terms->terms[0].x)) &&
+      (looks_up ? !scheme.x.needs_decoding() : is_identity(scheme.x, multiplied[0].x)) &&
       (!padded || scheme.x.padding == 0) && scheme.planes.empty();
-  scheme.w_is_ready = !looks_up && is_identity(scheme.w, terms->terms[0].w);
+  scheme.w_is_ready = !looks_up && is_identity(scheme.w, multiplied[0].w);
   scheme.has_filter_constants =
       std::ranges::any_of(terms->w_only, [](std::int64_t value) { return value != 0; });
   return scheme;
+}
+
+void limit_sums(Scheme& scheme) {
+  scheme.longest_split = kLongestFloatSum * scheme.element_bytes / kChunkBytes;
 }
 
 void boost(Scheme& scheme, int x_exponent, int w_exponent) {
@@ -228,6 +234,7 @@ Scheme truncated_scheme(const Task& task) {
   Scheme scheme = start(task, MathKind::truncated_f32, Encoding::screened);
   scheme.x.screen = scheme.w.screen = {.kept = ~0U << (FLT_MANT_DIG - shape->frac)};
   boost(scheme, kPatternBoost, 0);
+  limit_sums(scheme);
   scheme.core = {RepairCore::Form::truncated, shape->frac, shape->frac, 0, 0, shape->cut};
   return scheme;
 }
@@ -241,11 +248,19 @@ Scheme table_scheme(const Task& task) {
   boost(scheme, kXBoost, kWBoost);
   scheme.core = {RepairCore::Form::table, core.x_bits, core.w_bits};
   scheme.planes = {Plane{}};
-  scheme.longest_split = kLongestTableSplit;
+  limit_sums(scheme);
   return scheme;
 }
 
 }  // namespace
+
+std::span<const ByteTerm> multiplied_terms(const ByteTerms& terms) {
+  static const ByteTerm zero{.x = std::vector<std::int8_t>(kByteCodes),
+                             .w = std::vector<std::uint8_t>(kByteCodes),
+                             .largest_product = 1};
+  if (terms.terms.empty() && terms.w_only.size() == kByteCodes) return {&zero, 1};
+  return terms.terms;
+}
 
 Scheme scheme_for(const Task& task, Way way) {
   if (way == Way::table) return table_scheme(task);

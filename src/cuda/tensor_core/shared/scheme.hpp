@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -60,5 +61,8 @@ struct Scheme {
 };
 
 Scheme scheme_for(const Task& task, Way way);
+
+/// A byte table that depends on w alone has no terms. It gets one of zeros, for the main loop.
+std::span<const ByteTerm> multiplied_terms(const ByteTerms& terms);
 
 }  // namespace anymul::gpu

@@ -32,7 +32,7 @@ std::vector<std::byte> byte_factors(const Encoder& encoder, std::span<const Byte
 }
 
 FactorTables byte_tables(const ByteTerms& terms, const Scheme& scheme) {
-  const std::span<const ByteTerm> all = terms.terms;
+  const std::span<const ByteTerm> all = multiplied_terms(terms);
   FactorTables tables{.w = byte_factors(scheme.w, all, &ByteTerm::w)};
   if (scheme.looks_up()) {
     for (const TermRange& phase : scheme.phases) {

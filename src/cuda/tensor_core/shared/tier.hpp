@@ -46,13 +46,17 @@ struct Tier {
   /// In the main loop, if memory keeps up. Infinite if a stage of this load does not fit.
   double (*cycles)(const Load& load, const DeviceInfo& device);
   void (*run)(MathKind math, const Work& work, const DeviceInfo& device, Stream stream);
+  /// Its loop reads int8 to the end of a vector, which only packed rows are sure to have.
+  bool reads_whole_vectors = false;
 };
 
 /// For main loops that copy their own chunks.
 inline bool is_plain_x(const ActivationRows& x, const Box& /*box*/) {
   return !x.slides && !x.skewed;
 }
-inline bool is_plain_w(const WeightRows& w, MathKind /*math*/) { return w.channel == 0; }
+inline bool is_plain_w(const WeightRows& w, MathKind /*math*/) {
+  return w.channel == 0 && w.bytes % kVectorBytes == 0;
+}
 
 Offer offer_tier(const Tier& tier, const Task& task, const DeviceInfo& device);
 std::unique_ptr<Kernel> build_tier(const Tier& tier, const Task& task, const DeviceInfo& device,

@@ -327,6 +327,7 @@ struct Work {
   /// With more than one split, or with planes, blocks of sums go here instead of through the
   /// epilogue.
   void* partial_sums = nullptr;
+  std::uint32_t zero = 0;  ///< one that the compiler does not know
   Epilogue epilogue;
   Geometry geometry;
   Schedule schedule;
