@@ -158,18 +158,21 @@ class Contests:
             row["peer_error"] = fastest("peer_seconds")["peer_error"]
         return row
 
-    def multiply(self, m: int, n: int, k: int, kind: str, wide: bool = False) -> Row:
+    def multiply(
+        self, m: int, n: int, k: int, kind: str, wide: bool = False, by_columns: bool = False
+    ) -> Row:
         arithmetic = ARITHMETIC[kind]
         arithmetic.set_for_peer()
         x, w = self.random((m, k), arithmetic.dtype), self.random((k, n), arithmetic.dtype)
+        if by_columns or kind == "int8":  # In int8, cuBLAS is fast only with column-major weights.
+            w = w.T.contiguous().T
         peer: Callable[[], Tensor] = partial(torch.mm, x, w)
         if wide:
             peer = partial(torch.mm, x, w, out_dtype=torch.float32)
-        if kind == "int8":  # cuBLAS is fast only with column-major weights.
-            w = w.T.contiguous().T
+        if kind == "int8":
             peer = partial(torch._int_mm, x, w)
         ours = partial(anymul.matmul, x, w, precision=arithmetic.precision)
-        work = f"{m}x{n}x{k}" + (", fp32 out" if wide else "")
+        work = f"{m}x{n}x{k}" + ", fp32 out" * wide + ", column-major w" * by_columns
         return {"work": work, "kind": kind} | self.race(ours, peer, peer(), kind)
 
     def layers(self, names: str, kind: str, algorithm: str | None = None) -> Iterator[Row]:
@@ -178,6 +181,7 @@ class Contests:
 
     def gemm(self) -> Iterator[Row]:
         yield self.multiply(4736, 112, 112, "fp16", wide=True)
+        yield self.multiply(4736, 112, 112, "fp16", wide=True, by_columns=True)
         yield self.multiply(473600, 112, 112, "fp16", wide=True)
         for kind in ARITHMETIC:
             yield self.multiply(4096, 4096, 4096, kind)

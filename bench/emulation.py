@@ -129,7 +129,7 @@ GPU_HARD = {
     "hard-float-table": Measurement(
         "a random float table of 8 bits", f"{LARGE} -m random-frac8", 4, APPROX_TRAIN
     ),
-    "hard-int16": Measurement("exact int16", f"{LARGE} --dtype int16", 25),
+    "hard-int16": Measurement("exact int16", f"{LARGE} --dtype int16 --weights prepared", 25),
     "hard-trunc16": Measurement("`trunc:bits=16,cut=12`", f"{LARGE} -m trunc:bits=16,cut=12", 15),
     "hard-trunc24": Measurement(
         "`trunc:frac=24,cut=12` on the 3x3 layers", "resnet -m trunc:frac=24,cut=12", 2
@@ -139,6 +139,11 @@ GPU_HARD = {
         "… on x = softmax(20 * normal)",
         f"{LARGE} {TRUNC} --floats softmax",
         0.67,
+        beside="hard-softmax-baseline",
+    ),
+    "hard-huge": Measurement(
+        "… on x = 2^70 * normal, where every sum is repaired",
+        f"{LARGE} {TRUNC} --floats huge",
         beside="hard-softmax-baseline",
     ),
     "hard-mma": Measurement(

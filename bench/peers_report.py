@@ -33,6 +33,7 @@ HEADLINES = [
     Headline("fp16 GEMM 4096³", "gemm", 0.95, ("4096x4096x4096",), "fp16"),
     Headline("fp16 GEMM 8192³", "gemm", 0.95, ("8192x8192x8192",), "fp16"),
     Headline("fp16 GEMM 4736x112x112, fp32 out", "gemm", 1.0, ("4736x112x112, fp32 out",)),
+    Headline("… with column-major w", "gemm", 1.0, ("4736x112x112, fp32 out, column-major w",)),
     Headline("fp16 GEMM 473600x112x112, fp32 out", "gemm", 1.1, ("473600x112x112, fp32 out",)),
     Headline("2x + 3y on 2^28 floats", "project", 0.97, ("2x + 3y",)),
     Headline("its sigmoid", "project", 0.97, ("sigmoid(2x + 3y)",)),

@@ -16,9 +16,14 @@ constexpr double kInputTransform[kWinogradSide][kWinogradSide] = {
     {4, 0, -5, 0, 1, 0},  {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
     {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};
 
+/// Beyond the range of a GPU's fast loops, though its sums are finite.
+constexpr measure::Distribution kHuge{.low = -0x1p72, .high = 0x1p72, .deviation = 0x1p70};
+
 measure::Distribution distribution_of(const Variant& variant, measure::Role role) {
-  if (variant.softmax_x && role == measure::Role::x && is_float(variant.dtype))
-    return measure::kSharpSoftmax;
+  if (role == measure::Role::x && is_float(variant.dtype)) {
+    if (variant.floats == Floats::softmax) return measure::kSharpSoftmax;
+    if (variant.floats == Floats::huge) return kHuge;
+  }
   return measure::distribution_for(variant.options.multiplier, variant.dtype, role, variant.codes);
 }
 

@@ -133,7 +133,7 @@ std::vector<Option> Selection::options() {
       {"--bias", &bias, "Add a bias: of the operands' type, or int32 for integers"},
       {"--batch", &batch, "Replaces the batch of each layer"},
       {"--codes", &codes, "Distribution of integer operands: relu or uniform"},
-      {"--floats", &floats, "Distribution of a float x: normal, or softmax as in sharp attention"},
+      {"--floats", &floats, "Distribution of a float x: normal, softmax or huge"},
       {"--weights", &weights,
        "prepared, raw, or auto: prepared unless products and sums are exact and w has no format"},
       {"--offset", &offset, "Puts the tensors this many bytes past an aligned address"},
@@ -157,7 +157,7 @@ std::vector<Variant> Selection::variants() const {
   variant.transpose_w = (transposed & 2) != 0;
   variant.offset_bytes = static_cast<int>(in_range(offset, 0, 255, "--offset"));
   variant.codes = static_cast<measure::Codes>(choose(codes, {"relu", "uniform"}, "--codes"));
-  variant.softmax_x = choose(floats, {"normal", "softmax"}, "--floats") == 1;
+  variant.floats = static_cast<Floats>(choose(floats, {"normal", "softmax", "huge"}, "--floats"));
   if (in_range(workspace_mb, -1, 1 << 30, "--workspace-mb") >= 0) {
     variant.plan.workspace_limit = workspace_mb << 20;
   }

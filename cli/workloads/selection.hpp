@@ -13,6 +13,8 @@
 
 namespace anymul::cli {
 
+enum class Floats : std::uint8_t { normal, softmax, huge };
+
 /// Everything about a problem but its sizes.
 struct Variant {
   Options options;
@@ -21,7 +23,7 @@ struct Variant {
   bool bias = false;
   bool transpose_x = false;
   bool transpose_w = false;
-  bool softmax_x = false;
+  Floats floats = Floats::normal;
   int offset_bytes = 0;
   measure::Codes codes = measure::Codes::relu_like;
   Device device;

@@ -52,8 +52,8 @@ def test_sign_magnitude_codes_have_room_for_the_sign(anymul):
     assert all(result["correct"] for result in results)
 
 
-@pytest.mark.parametrize("floats", ["normal", "softmax"])
-def test_float_tables_and_tiny_values_are_checked(anymul, floats):
+@pytest.mark.parametrize("floats", ["normal", "softmax", "huge"])
+def test_float_tables_and_extreme_values_are_checked(anymul, floats):
     flags = ["-m", "random-frac8", "trunc:frac=8,cut=4", "--floats", floats]
     results = bench(anymul, "gemm:5x6x700", *flags)["results"]
     assert [(result["dtype"], result["correct"]) for result in results] == [("float32", True)] * 2
