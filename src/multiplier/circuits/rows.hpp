@@ -78,6 +78,8 @@ inline bool is_sum_of(std::span<const RowTerm> terms, std::span<const double> pr
     double rest[kRowLanes];
     for (std::size_t lane = 0; lane < kRowLanes; ++lane) rest[lane] = products[first + lane];
     for (const RowTerm& term : terms) {
+      // Left rolled, GCC joins the loops of two terms into one that it cannot vectorise.
+#pragma GCC unroll kRowLanes
       for (std::size_t lane = 0; lane < kRowLanes; ++lane) {
         rest[lane] -= term.scaled_x * term.w[first + lane];
       }
