@@ -17,7 +17,8 @@ build_packages := g++ cmake ninja-build git ca-certificates libhwy-dev libfmt-de
   nlohmann-json3-dev libcli11-dev
 python_packages := python3-dev python3-venv
 demo_packages := $(build_packages) zlib1g-dev dataset-fashion-mnist
-test_packages := $(demo_packages) $(python_packages) libgtest-dev libgmock-dev yosys iverilog
+test_packages := $(demo_packages) $(python_packages) libgtest-dev libgmock-dev yosys iverilog \
+  ghdl opensta qflow-tech-osu018
 lint_packages := clang-format clang-tidy
 
 has_gpu = $(shell nvidia-smi --list-gpus > /dev/null 2>&1 && echo yes)
@@ -26,9 +27,12 @@ demo_preset = $(if $(has_gpu),release,no-cuda)
 tree := build/dev
 venv := $(CURDIR)/.venv/bin
 uv_install := $(venv)/uv pip install --quiet --python $(venv)/python --constraint .ci/constraints.txt
+# Only conda-forge's Yosys has the slang front end. Without micromamba, Debian's serves.
+yosys := $(CURDIR)/build/yosys/bin/yosys
+with_yosys = YOSYS=$${YOSYS:-$$(test -x $(yosys) && echo $(yosys))}
 sources = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh')
 
-.PHONY: demo test wheel test-lowest uv configure compile python-packages lint style tidy format
+.PHONY: demo test wheel test-lowest uv yosys configure compile python-packages lint style tidy format
 
 demo:
 	@scripts/install-packages $(demo_packages)
@@ -38,9 +42,10 @@ demo:
 
 # The downloads go on while the compiler works.
 test: configure
-	@$(MAKE) --jobs=2 compile python-packages
+	@$(MAKE) --jobs=2 compile python-packages yosys
 	ctest --preset dev --parallel $(JOBS)
-	PYTHONPATH=$(CURDIR)/$(tree)/python ANYMUL_COMMAND=$(tree)/bin/anymul $(venv)/python -m pytest $(TESTS)
+	$(with_yosys) PYTHONPATH=$(CURDIR)/$(tree)/python ANYMUL_COMMAND=$(tree)/bin/anymul \
+	  $(venv)/python -m pytest $(TESTS)
 
 # $(call install_wheel,FOLDER,EXTRAS,CONSTRAINTS) builds a wheel in FOLDER, and runs it in a new
 # environment, build/$@-env. A second build compiles only what has changed.
@@ -67,6 +72,10 @@ test-lowest: uv
 uv:
 	@scripts/install-packages $(build_packages) $(python_packages)
 	@test -x $(venv)/uv || { $(PYTHON) -m venv .venv && $(venv)/pip install --quiet uv; }
+
+yosys:
+	@test -x $(yosys) || ! command -v micromamba > /dev/null || \
+	  micromamba create --quiet --yes --prefix $(CURDIR)/build/yosys --channel conda-forge yosys=0.69
 
 configure: uv
 	@scripts/install-packages $(test_packages)

@@ -11,10 +11,15 @@
 
 namespace anymul::cli {
 
+/// An option that takes one word, and may be given again.
+struct Repeated {
+  std::vector<std::string>* words;
+};
+
 /// Where an option's value goes. What is there already is the default. A `bool` is a flag, and a
 /// vector takes one or more words.
 using Target = std::variant<bool*, std::int64_t*, double*, std::optional<double>*, std::string*,
-                            std::vector<std::string>*>;
+                            std::vector<std::string>*, Repeated>;
 
 inline constexpr bool kRequired = true;
 

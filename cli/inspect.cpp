@@ -122,7 +122,8 @@ Json report_on(const ErrorMetrics& metrics, double normalised_med) {
 Json report_on(const CircuitCosts& costs) {
   return {{"power_mw", or_null(costs.power_mw)},
           {"area_um2", or_null(costs.area_um2)},
-          {"delay_ns", or_null(costs.delay_ns)}};
+          {"delay_ns", or_null(costs.delay_ns)},
+          {"cell_library", costs.library.empty() ? Json() : Json(costs.library)}};
 }
 
 /// With the keys of a multiplier's, so that the two can share a table.
@@ -206,6 +207,7 @@ std::vector<std::pair<std::string, std::string>> summary(const Json& report) {
           {"power mW", cell(report["power_mw"])},
           {"area um2", cell(report["area_um2"])},
           {"delay ns", cell(report["delay_ns"])},
+          {"library", cell(report["cell_library"])},
           {"solver", report["solver"].is_null() ? "" : cell(report["solver"]["name"])},
           {"est. speed", speed_of(report["solver"])}};
 }

@@ -21,7 +21,7 @@ constexpr CommandEntry kCommands[] = {
     {"matmul", "Multiply two .npy files", make_matmul},
     {"project", "Compute activation(a*x + b*y) of two .npy files", make_project},
     {"inspect", "Show a multiplier's errors, terms and solver", make_inspect},
-    {"import", "Turn a circuit or a C model into a saved multiplier", make_import},
+    {"import", "Turn circuits or C models into saved multipliers", make_import},
     {"export", "Write a layer's operands and sums as $readmemh vectors", make_export},
     {"bench", "Time and check the solvers", make_bench},
     {"tune", "Find the fastest launch settings, and save them", make_tune},

@@ -8,13 +8,18 @@ namespace {
 constexpr int kUsageError = 2;
 
 template <class Value>
-CLI::Option* declare(CLI::App& app, const Option& option, Value& value) {
+CLI::Option* declare(CLI::App& app, const Option& option, Value* target) {
+  Value& value = *target;
   if constexpr (std::is_same_v<Value, bool>) {
     return app.add_flag(option.names, value, option.help);
   } else {
     CLI::Option* declared = app.add_option(option.names, value, option.help);
     return value == Value{} ? declared : declared->capture_default_str();
   }
+}
+
+CLI::Option* declare(CLI::App& app, const Option& option, Repeated target) {
+  return declare(app, option, target.words)->allow_extra_args(false);
 }
 
 }  // namespace
@@ -30,7 +35,7 @@ int dispatch(std::span<const CommandEntry> commands, int argc, const char* const
         parsers.emplace_back(app.add_subcommand(entry.name, entry.summary), entry.make());
     for (const Option& option : command->options()) {
       CLI::App& owner = *parser;
-      std::visit([&](auto* value) { return declare(owner, option, *value); }, option.target)
+      std::visit([&](auto target) { return declare(owner, option, target); }, option.target)
           ->required(option.required);
     }
   }

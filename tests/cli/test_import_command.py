@@ -8,7 +8,13 @@ import subprocess
 import numpy as np
 import pytest
 
-needs_yosys = pytest.mark.skipif(not shutil.which("yosys"), reason="Yosys is not installed")
+YOSYS = shutil.which(os.environ.get("YOSYS") or "yosys")
+HAS_SLANG = (
+    YOSYS and b"--std" in subprocess.run([YOSYS, "-h", "read_slang"], capture_output=True).stdout
+)
+
+needs_yosys = pytest.mark.skipif(not YOSYS, reason="Yosys is not installed")
+needs_slang = pytest.mark.skipif(not HAS_SLANG, reason="Yosys has no slang front end")
 needs_icarus = pytest.mark.skipif(not shutil.which("iverilog"), reason="Icarus is not installed")
 
 
@@ -165,8 +171,8 @@ PORTS = "module m(input [3:0] a, b, output [7:0] p);"
     [
         (
             "module m(input clk, input [3:0] a, b, output reg [7:0] p);"
-            "always @(posedge clk) p <= a * b; endmodule",
-            "clocked",
+            "always @(posedge clk) p <= p + a * b; endmodule",
+            "feedback",
         ),
         (
             "module m(input [3:0] a, b, output reg [7:0] p); always @* if (a) p = b; endmodule",
@@ -177,9 +183,9 @@ PORTS = "module m(input [3:0] a, b, output [7:0] p);"
         (PORTS + "assign p[6:0] = a * b; endmodule", "bit 7 of p"),
         (PORTS + "assign p = a; assign p = b; endmodule", "more than one driver"),
         (PORTS + "missing cell_a(a, b, p); endmodule", "missing"),
-        (PORTS + "assign p = ; endmodule", "syntax error"),
+        (PORTS + "assign p = ; endmodule", "bad.v:1:"),
         (PORTS + "endmodule " + PORTS.replace(" m(", " n(") + "endmodule", "--top"),
-        ("module m(input [15:0] a, b, output [31:0] p); assign p = a * b; endmodule", "at most 12"),
+        ("module m(input [31:0] a, b, output [63:0] p); assign p = a * b; endmodule", "at most 16"),
         ("", "no top module"),
     ],
 )
@@ -289,7 +295,7 @@ def test_names_and_widths_cannot_contradict_the_design(anymul, name, text, flags
 
 
 def test_missing_tools_are_named(anymul):
-    nothing = {"PATH": os.devnull, "CC": ""}
+    nothing = {"PATH": os.devnull, "CC": "", "YOSYS": ""}
     assert "install yosys" in refusal(anymul, "m.v", LOPSIDED, env=nothing)
     assert "install gcc" in refusal(anymul, "m.c", "int f(int a, int b) {}", env=nothing)
 
