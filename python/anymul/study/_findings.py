@@ -161,6 +161,9 @@ class Findings:
             for point in self.front
         )
 
+    def _held_out_loss(self, point: Point) -> float:
+        return self.scale.loss(point.held_out.mean, self.baseline.held_out.mean)
+
     def _against_float(self, point: Point) -> str:
         gap, scale = point.difference(self.baseline, held_out=True), self.scale
         unit = " points" if scale is Scale.SHARE else scale.difference_unit
@@ -184,7 +187,11 @@ class Findings:
                     f"{saved}. {self._against_float(best)}"
                 )
             elif cost.ranked(points):
-                lines.append(f"No {kind} is {within}.")
+                best = min(cost.ranked(points), key=self._held_out_loss)
+                lines.append(
+                    f"No {kind} is {within}. The nearest is {best.name}: "
+                    f"{self.scale.text(best.held_out.mean)}. {self._against_float(best)}"
+                )
         return lines
 
     def summary(self) -> list[str]:

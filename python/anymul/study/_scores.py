@@ -158,6 +158,8 @@ class Scale(enum.Enum):
         value = self.shown_difference(difference)
         if not math.isfinite(value):
             return "not finite"
-        if self is Scale.PLAIN or abs(value) >= 100:
+        if self is Scale.PLAIN or abs(value) >= 1e5:
             return f"{value:+z.3g}"
+        if abs(value) >= 100:
+            return f"{value:+.0f}"
         return f"{value:+.1g}" if 0 < abs(value) < 0.005 else f"{value:+z.2f}"
