@@ -443,7 +443,7 @@ def test_multipliers_with_one_name_stay_apart(study):
 )
 def test_costs_as_spreadsheets_save_them(tmp_path, text):
     (tmp_path / "costs.csv").write_bytes(text.encode())
-    assert read_costs(tmp_path / "costs.csv") == {"m": (0.5, 2)}
+    assert read_costs(tmp_path / "costs.csv") == {"m": (0.5, 2, None)}
 
 
 @pytest.mark.parametrize(
@@ -500,3 +500,14 @@ def test_a_store_that_cannot_be_read_is_left_as_it_is(study, tmp_path, statement
 def test_the_command_names_what_is_wrong(tmp_path, costs, capsys, options, cause):
     assert main(command(tmp_path, costs, "--quiet", *options)) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_mixed_cell_libraries_are_warned_of(study, tmp_path, caplog):
+    paths = [tmp_path / f"{cut}.anymul" for cut in range(3)]
+    for cut, library in enumerate(["osu018", "osu018", "PDK45"]):
+        multiplier = Multiplier(f"trunc:bits=8,cut={cut}")
+        multiplier.with_costs(power_mw=1, cell_library=library).save(paths[cut])
+    study(multipliers=paths[:2], costs=None)
+    assert "cell libraries" not in caplog.text
+    study(multipliers=paths, costs=None)
+    assert "do not compare: PDK45; osu018." in caplog.text

@@ -32,7 +32,7 @@ class Circuit(Generic[Unit]):
     @property
     def saved_cost(self) -> Cost:
         costs = self.unit.costs if isinstance(self.unit, Multiplier) else self.unit
-        return Cost(costs.power_mw, costs.delay_ns)
+        return Cost(costs.power_mw, costs.delay_ns, self.unit.cell_library)
 
 
 def _sources(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 class Cost(NamedTuple):
     power_mw: float | None
     delay_ns: float | None
+    library: str | None = None
 
     def energy_pj(self, clock_ns: float | None) -> float | None:
         """Of one operation, which takes the clock's period, or else the circuit's delay."""
@@ -50,7 +51,7 @@ def read_costs(path: Path) -> dict[str, Cost]:
             raise ValueError(f"{place}: too many cells; quote a name that holds a comma")
         cells = dict(zip(columns, row, strict=False))
         name = cells.get("name", "").strip()
-        cost = Cost(*(_number(cells.get(column), place) for column in Cost._fields))
+        cost = Cost(_number(cells.get("power_mw"), place), _number(cells.get("delay_ns"), place))
         if costs.setdefault(name, cost) != cost:
             raise ValueError(f"{place}: {name} was given other figures before")
     return costs

@@ -98,16 +98,25 @@ class Space:
     """Why a combination has no meaning."""
     adders: dict[str, bool] = field(default_factory=dict)
     """By formats and accumulator, whether a design's energy counts the adder."""
+    libraries: set[str | None] = field(default_factory=set)
+    """The cell libraries that the energies come from."""
 
     @property
     def caveat(self) -> str | None:
+        caveats = []
         free = [name for name, is_counted in self.adders.items() if not is_counted]
         if 0 < len(free) < len(self.adders):
-            return (
+            caveats.append(
                 "Energy counts the adder in some designs, but these accumulators have no cost, and "
                 f"so look cheaper than they are: {'; '.join(free)}."
             )
-        return None
+        if len(self.libraries) > 1:
+            names = sorted(name or "one without a name" for name in self.libraries)
+            caveats.append(
+                "The costs come from several cell libraries, and so do not compare: "
+                f"{'; '.join(names)}."
+            )
+        return " ".join(caveats) or None
 
     @property
     def baselines(self) -> list[Design]:
@@ -172,6 +181,7 @@ def _price(space: Space, costs: list[tuple[Cost, Cost]]) -> None:
     """`costs` are those of each design's multiplier and adder."""
     # Energies compare only if all come from the circuits' own delays, or all from one clock.
     powered = [c for pair in costs if pair[0].power_mw is not None for c in pair]
+    space.libraries = {c.library for c in powered if c.power_mw is not None}
     if space.clock_ns is None and any(
         c.power_mw is not None and c.delay_ns is None for c in powered
     ):
