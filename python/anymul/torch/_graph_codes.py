@@ -51,6 +51,8 @@ class GraphCodes:
 
     def of(self, values: Node, to: Quantization) -> Node:
         """New nodes go to the graph's insertion point, which must only move forwards."""
+        if values.target is aten.clone.default:  # Nothing writes codes, so they need no copy.
+            return self.of(values.all_input_nodes[0], to)
         if values.target in REARRANGING:
             source = self.of(values.all_input_nodes[0], to)
             return self._once(values.target, source, *values.args[1:], **values.kwargs)
