@@ -88,13 +88,14 @@ def blur(image: Array, product: Product) -> Array:
 
 
 def sharpen(image: Array, product: Product) -> Array:
-    return 2.0 * image - gaussian(image, product, 5)
+    return np.asarray(2.0 * image - gaussian(image, product, 5))
 
 
 def jpeg_steps() -> Array:
     """JPEG's quantisation table for luminance, at quality 75."""
     Image.new("L", (BLOCK, BLOCK)).save(file := io.BytesIO(), "JPEG", quality=75)
-    return np.reshape(Image.open(file).quantization[0], (BLOCK, BLOCK))  # type: ignore[attr-defined]
+    steps: list[int] = Image.open(file).quantization[0]  # type: ignore[attr-defined]
+    return np.array(steps).reshape(BLOCK, BLOCK)
 
 
 def compress(image: Array, product: Product) -> Array:
