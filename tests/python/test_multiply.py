@@ -1,6 +1,5 @@
 """Products element by element."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest
