@@ -27,15 +27,10 @@ constexpr Tool kOpenSta{"OpenSTA", "sta", "OPENSTA",
 constexpr int kRuns = 512;
 constexpr double kPeriodNs = 1000.0 / kCostMegahertz;
 
-// OpenSTA goes on after an error, and its release of 2019 cannot run its own command for a pin's
-// activity. An empty path has a slack of 1e30.
+// OpenSTA's release of 2019 overwrites the activity of a pin with its own guess. So it gives each
+// cell's power for one change a cycle, which is scaled here. It goes on after an error, and an
+// empty path has a slack of 1e30.
 constexpr std::string_view kMeasurement = R"(
-proc switching {{name activity duty}} {{
-  set pin [get_pins $name]
-  if {{[catch {{set_power_activity -pins $pin -activity $activity -duty $duty}}]}} {{
-    sta::set_power_pin_activity $pin $activity $duty
-  }}
-}}
 if {{[catch {{
   read_liberty {liberty}
   set_cmd_units -time ns
@@ -44,8 +39,12 @@ if {{[catch {{
   create_clock -name operands -period {period}
   set_input_delay 0 -clock operands [all_inputs]
   set_output_delay 0 -clock operands [all_outputs]
-{activities}  puts "slack: [worst_slack -max]"
-  report_power -digits 6
+  puts "slack: [worst_slack -max]"
+  foreach pin [get_pins */*] {{
+    if {{[get_property $pin direction] == "output"}} {{puts "output: [get_full_name $pin]"}}
+  }}
+  set_power_activity -global -activity 1 -duty 0.5
+  report_power -instances [get_cells *] -digits 6
 }} problem]}} {{
   puts "Error: $problem"
   exit 1
@@ -91,16 +90,12 @@ std::vector<std::uint32_t> stream_of(const std::string& file, int bits, std::mt1
   return stream;
 }
 
-struct Activity {
-  double changes = 0;  ///< for each pair of operands
-  double duty = 0;     ///< the share of the time that it is high
-};
-
-/// Of each output. A bit of a word is a run, and the words of a slot are its steps.
-std::vector<Activity> activities_of(const Netlist& netlist, const Stimulus& stimulus) {
+/// How often each output changes from one pair of operands to the next. A bit of a word is a run,
+/// and the words of a slot are its steps.
+std::vector<double> activities_of(const Netlist& netlist, const Stimulus& stimulus) {
   const Schedule schedule(netlist);
   std::vector<Slot> slots(schedule.slots());
-  std::vector<Activity> activities(netlist.outputs.size());
+  std::vector<double> activities(netlist.outputs.size());
   for (std::size_t first = 0; first < stimulus.x.size(); first += kSlotLanes) {
     std::fill_n(slots.begin(), netlist.inputs(), Slot{});
     for (int lane = 0; lane < kSlotLanes; ++lane) {
@@ -112,24 +107,21 @@ std::vector<Activity> activities_of(const Netlist& netlist, const Stimulus& stim
       }
     }
     schedule.run(slots.data());
-    for (int slot = schedule.inputs(); Activity & activity : activities) {
+    for (int slot = schedule.inputs(); double& changes : activities) {
       const Plane* words = slots[slot++].words;
-      for (int step = 0; step < kSlotWords; ++step) {
-        activity.duty += std::popcount(words[step]);
-        if (step > 0) activity.changes += std::popcount(words[step] ^ words[step - 1]);
-      }
+      for (int step = 1; step < kSlotWords; ++step)
+        changes += std::popcount(words[step] ^ words[step - 1]);
     }
   }
-  for (Activity& activity : activities) {
-    activity.duty /= kRuns * kSlotWords;
-    activity.changes /= kRuns * (kSlotWords - 1);
-  }
+  for (double& changes : activities) changes /= kRuns * (kSlotWords - 1);
   return activities;
 }
 
-/// A line of `kMeasurement` for each pin of each cell, which Yosys has flattened into `CELL.PIN`.
-std::string pin_activities(const FlatDesign& mapped, const Netlist& shape,
-                           const Stimulus& stimulus) {
+using Activities = std::map<std::string, double, std::less<>>;
+
+/// By `CELL/PIN`, for the cells that Yosys has flattened into nets named `CELL.PIN`.
+Activities pin_activities(const FlatDesign& mapped, const Netlist& shape,
+                          const Stimulus& stimulus) {
   Logic logic(shape.x_bits, shape.w_bits);
   SteadyState state(mapped, logic);
   for (const Port& port : mapped.ports) {
@@ -148,22 +140,43 @@ std::string pin_activities(const FlatDesign& mapped, const Netlist& shape,
     pins.push_back(fmt::format("{}/{}", cell, pin));
     levels.push_back(signal.level);
   }
-  std::string lines;
-  for (std::size_t pin = 0;
-       const auto& [changes, duty] : activities_of(logic.netlist(levels), stimulus)) {
-    lines += fmt::format("  switching {} {:.6f} {:.6f}\n", pins[pin++], changes, duty);
-  }
-  return lines;
+  Activities activities;
+  for (std::size_t pin = 0; const double changes : activities_of(logic.netlist(levels), stimulus))
+    activities[pins[pin++]] = changes;
+  return activities;
 }
 
-/// The number that comes `skipped` words after the last `label`.
-std::optional<double> figure_in(const std::string& report, std::string_view label,
-                                int skipped = 0) {
+/// The cells' leakage, and their other power at the activity of their outputs. Null unless the
+/// report has every cell.
+std::optional<double> watts_in(const std::string& report, const Activities& pins) {
+  Activities cells;
+  double watts = 0;
+  std::size_t counted = 0;
+  std::istringstream lines(report);
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line);
+    std::string name;
+    double internal = 0;
+    double switching = 0;
+    double leakage = 0;
+    double total = 0;
+    if (line.starts_with("output:") && words >> name >> name) {
+      if (!pins.contains(name)) return std::nullopt;
+      cells[name.substr(0, name.find('/'))] = pins.at(name);
+    } else if (words >> internal >> switching >> leakage >> total >> name && cells.contains(name)) {
+      watts += (internal + switching) * cells.at(name) + leakage;
+      ++counted;
+    }
+  }
+  return counted > 0 && counted == cells.size() ? std::optional(watts) : std::nullopt;
+}
+
+/// The number that follows the last `label`.
+std::optional<double> figure_in(const std::string& report, std::string_view label) {
   const std::size_t at = report.rfind(label);
   if (at == std::string::npos) return std::nullopt;
-  std::istringstream words(report.substr(at + label.size()));
   std::string word;
-  for (int count = 0; count <= skipped; ++count) words >> word;
+  std::istringstream(report.substr(at + label.size())) >> word;
   return parse_number<double>(word);
 }
 
@@ -201,26 +214,27 @@ CircuitCosts synthesised_costs(const Netlist& netlist, const std::string& libert
                                const Stimulus& stimulus, Workbench& workbench) {
   CircuitCosts costs{0.0, 0.0, 0.0, library_name(liberty)};
   const std::string library = workbench.link(liberty);
+  // Flattening would drop the output of a cell whose inverter cancels with that of the next.
   const std::string script = fmt::format(
       "{0}; hierarchy -top netlist; techmap; opt -purge; abc -liberty {1}; opt_clean -purge; "
       "splitnets; "
       "rename -enumerate -pattern g%; tee -q -o area stat -liberty {1}; "
       "write_verilog -noattr -noexpr -simple-lhs mapped.v; read_liberty -ignore_miss_func {1}; "
-      "hierarchy -check -top netlist",
+      "hierarchy -check -top netlist; setattr -set keep 1 o:*",
       netlist_reader(netlist, workbench), library);
-  const std::string activities =
+  const Activities activities =
       pin_activities(flatten(std::span(&script, 1), workbench), netlist, stimulus);
   // Wires alone cost nothing.
   if (activities.empty()) return costs;
 
   workbench.write("measure.tcl",
                   fmt::format(fmt::runtime(kMeasurement), fmt::arg("liberty", library),
-                              fmt::arg("period", kPeriodNs), fmt::arg("activities", activities)));
+                              fmt::arg("period", kPeriodNs)));
   workbench.run(kOpenSta, {"-no_init", "-no_splash", "-exit", "measure.tcl"});
   const std::string report = workbench.read("log");
   const auto area = figure_in(workbench.read("area"), "netlist':");
   const auto slack = figure_in(report, "slack:");
-  const auto watts = figure_in(report, "\nTotal", 3);
+  const auto watts = watts_in(report, activities);
   if (!area) fail("the cells of {} have no areas", liberty);
   if (!slack || !watts)
     fail<Error>("OpenSTA reported no delay or no power:\n{}", report.substr(0, 1000));

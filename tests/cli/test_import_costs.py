@@ -59,6 +59,18 @@ def test_power_follows_the_codes(anymul, rng):
     assert powers[2] < 1e-3
 
 
+def test_power_counts_the_changes_of_each_cell(anymul):
+    nand = multiplier("{1'b0, ~(a & b)}", bits=1)
+    ones, toggling = np.ones(2, np.uint8), np.array([0, 1], np.uint8)
+    always = costs(anymul, nand, "--x-codes", ones, "--w-codes", toggling)[2]
+    assert costs(anymul, nand)[2] / always == pytest.approx(3 / 8, abs=0.01)
+    xor = multiplier("{1'b0, a ^ b}", bits=1)
+    slow = np.repeat(toggling, 4)
+    assert costs(anymul, xor, "--x-codes", slow, "--w-codes", ones)[2] == pytest.approx(
+        costs(anymul, xor)[2] / 2, rel=0.03
+    )
+
+
 def test_codes_follow_their_operands_through_a_swap(anymul):
     text, still = multiplier("(a & 32) * b"), np.zeros(4, np.uint8)
     assert (
