@@ -127,7 +127,7 @@ void compile(const Source& source, const CFunction& function, bool is_wide, Work
 
   // Some models count on these headers, and others clash with them.
   const std::string text =
-      fmt::format("#include \"{}\"\n{}", workbench.link(model), calls_of(function));
+      fmt::format("#include \"{}\"\n{}", workbench.link_source(model), calls_of(function));
   const Tool& compiler = is_cpp ? kCppCompiler : kCCompiler;
   workbench.write(calls, "#include <stdint.h>\n#include <stdio.h>\n#include <stdlib.h>\n" + text);
   const auto complaint = workbench.attempt(compiler, words);

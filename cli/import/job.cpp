@@ -12,6 +12,7 @@
 #include "import/wide.hpp"
 #include "io/file.hpp"
 #include "multiplier/files/load.hpp"
+#include "multiplier/files/numbers.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -91,7 +92,8 @@ class Importer {
   }
 
   CircuitCosts costs_of(const Evaluated& design) {
-    if (job_.liberty.empty()) return commented_costs(read_file(job_.files[0], kMaxSourceBytes));
+    if (job_.liberty.empty())
+      return commented_costs(plain_text(read_file(job_.files[0], kMaxSourceBytes)));
     std::vector<std::string> codes = job_.codes;
     if (job_.swap) std::ranges::reverse(codes);
     const Stimulus stimulus = stimulus_for(design.table.widths, codes, source_.has_significands);

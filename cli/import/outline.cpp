@@ -12,6 +12,7 @@
 #include "import/languages/languages.hpp"
 #include "io/file.hpp"
 #include "multiplier/files/file_kind.hpp"
+#include "multiplier/files/numbers.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -155,7 +156,7 @@ const Unit* Outline::find(std::string_view name) const {
 }
 
 Outline outline_of(const fs::path& file, const Source& source) {
-  const std::string text = read_file(file, kMaxSourceBytes);
+  const std::string text = plain_text(read_file(file, kMaxSourceBytes));
   switch (file_kind(file)) {
     case FileKind::vhdl:
       return {file, outline_vhdl(text)};

@@ -21,6 +21,7 @@
 #include "core/fail.hpp"
 #include "io/file.hpp"
 #include "io/text.hpp"
+#include "multiplier/files/numbers.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -122,6 +123,14 @@ std::string Workbench::link(const std::filesystem::path& target) {
   return name;
 }
 
+std::string Workbench::link_source(const std::filesystem::path& file) {
+  const std::string bytes = read_file(file, kMaxSourceBytes);
+  std::string name = link(file);
+  if (bytes.find_first_of("\xef\xfe\xff") != 0) return name;
+  std::filesystem::remove(path(name));
+  return write(name, plain_text(bytes));
+}
+
 std::string Workbench::read(std::string_view name) const {
   if (InputFile(path(name)).size() > kMaxSourceBytes) {
     fail("the design is too large: its netlist is over the limit of {} MiB", kMaxSourceBytes >> 20);
@@ -140,12 +149,14 @@ std::string Workbench::complaint() const {
   if (error == std::string::npos) error = std::min(text.find("ERROR"), text.find("Error"));
   const std::size_t start = error == std::string::npos ? 0 : text.rfind('\n', error) + 1;
   text = trimmed(std::string_view(text).substr(start, kMostShown));
-  for (const auto& [name, target] : links_) {
+  const auto replace = [&](const std::string& name, const std::string& target) {
     for (auto at = text.find(name); at != std::string::npos;
          at = text.find(name, at + target.size())) {
       text.replace(at, name.size(), target);
     }
-  }
+  };
+  replace(path(""), "");
+  for (const auto& [name, target] : links_) replace(name, target);
   return text;
 }
 

@@ -36,6 +36,8 @@ class Workbench {
   std::string write(std::string name, std::string_view text) const;
   /// It stands for the user's file or folder. Complaints have the true path in its place.
   std::string link(const std::filesystem::path& target);
+  /// The same for a source file, but a plain copy if it has a byte-order mark, which tools refuse.
+  std::string link_source(const std::filesystem::path& file);
 
   [[nodiscard]] std::string read(std::string_view name) const;
 

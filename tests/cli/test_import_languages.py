@@ -423,6 +423,25 @@ def test_faulty_vhdl_is_refused(anymul):
     assert "apt install ghdl" in cause("", "P <= Z * A;", env={"GHDL": "no-such-ghdl"})
 
 
+SAVED_ON_WINDOWS = {
+    "m.v": f"// 5 \u00b5m\n{PORTS}\nassign p = a * b;\nendmodule\n",
+    "m.vhd": "-- 5 \u00b5m\n" + VHDL.format(kind="unsigned", declarations="", body="P <= Z * A;"),
+    "m.blif": ".model m\n.inputs a b\n.outputs p\n.names a b p\n11 1\n.end\n",
+    "m.c": "// 5 \u00b5m\nint m(int a, int b) {\n  return a * b;\n}\n",
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("name", ["m.v", pytest.param("m.vhd", marks=needs_ghdl), "m.blif", "m.c"])
+def test_encodings_and_line_ends_make_no_difference(anymul, name, encoding):
+    source = anymul.folder / name
+    source.write_text(SAVED_ON_WINDOWS[name], encoding, newline="\r\n")
+    before = source.read_bytes()
+    _, table = table_of(anymul, name, "--unsigned", *["--bits", 4] * name.endswith(".c"))
+    np.testing.assert_array_equal(table, EXACT[:2, :2] if name == "m.blif" else EXACT)
+    assert source.read_bytes() == before
+
+
 def yosys(folder, script):
     subprocess.run([YOSYS, "-q", "-p", script], cwd=folder, check=True)
 

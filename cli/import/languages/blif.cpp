@@ -6,6 +6,7 @@
 
 #include "import/languages/languages.hpp"
 #include "io/file.hpp"
+#include "multiplier/files/numbers.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -85,7 +86,7 @@ std::string blif_reader(const Design& design, Workbench& workbench) {
       ".model _const0_\n.outputs z\n.names z\n.end\n.model _const1_\n.outputs z\n.names "
       "z\n1\n.end\n";
   for (const std::filesystem::path& file : design.hierarchy.files) {
-    models += tidied(read_file(file, kMaxSourceBytes), design.hierarchy.top.name);
+    models += tidied(plain_text(read_file(file, kMaxSourceBytes)), design.hierarchy.top.name);
   }
   return fmt::format("{}read_blif -sop {}; hierarchy -check -top anymul_top",
                      cell_reader(design, workbench), workbench.write("design.blif", models));

@@ -159,7 +159,7 @@ std::string file_arguments(const Design& design, Workbench& workbench) {
   };
   for (const fs::path& file : design.hierarchy.files) {
     search(file.parent_path());
-    files += " " + workbench.link(file);
+    files += " " + workbench.link_source(file);
   }
   for (const std::string& folder : design.source.include_folders) search(folder);
   return folders + files;

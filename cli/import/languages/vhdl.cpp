@@ -4,6 +4,7 @@
 #include "import/languages/languages.hpp"
 #include "import/languages/tokens.hpp"
 #include "io/file.hpp"
+#include "multiplier/files/numbers.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -16,7 +17,7 @@ bool is_standard(std::string_view library) { return library == "ieee" || library
 /// A design may call its own library by another name than `work`, as Vivado's xil_defaultlib.
 std::string own_library(const Hierarchy& hierarchy) {
   for (const std::filesystem::path& file : hierarchy.files) {
-    const std::string text = lower_case(read_file(file, kMaxSourceBytes));
+    const std::string text = lower_case(plain_text(read_file(file, kMaxSourceBytes)));
     const Tokens tokens(text, "--");
     for (std::size_t at = 0; at < tokens.size(); ++at) {
       const std::string_view name = tokens[at + 1];
@@ -103,7 +104,7 @@ std::string vhdl_reader(const Design& design, Workbench& workbench) {
                                     is_plain ? setting.text : std::to_string(*setting.number)));
   }
   for (const std::filesystem::path& file : design.hierarchy.files) {
-    arguments.push_back(workbench.link(file));
+    arguments.push_back(workbench.link_source(file));
   }
   arguments.insert(arguments.end(), {"-e", design.hierarchy.top.name});
   if (const auto complaint = workbench.attempt(kGhdl, arguments)) {
