@@ -66,6 +66,19 @@ def test_straight_through_differentiates_the_quantised_product(layer, name, devi
     assert_close(gradients(converted, x, w), gradients(function, *quantized))
 
 
+@pytest.mark.parametrize("channels", [2, 3, 4, 7])
+def test_a_strided_projection_of_few_channels_last(channels):
+    layer = nn.Conv2d(channels, 8, 1, 2, bias=False).to(memory_format=torch.channels_last)
+    converted = convert(layer, "trunc:frac=24,cut=0")
+    for _ in range(50):
+        x = torch.randn(3, channels, 6, 6).contiguous(memory_format=torch.channels_last)
+        y = converted(x)
+        grad = torch.randn_like(y)
+        (found,) = torch.autograd.grad(y, converted.weight, grad)
+        expected = torch.einsum("nkhw,nchw->kc", grad, x[:, :, ::2, ::2])
+        assert_close(found[:, :, 0, 0], expected, rtol=0, atol=1e-4)
+
+
 def test_clipped_activations_get_no_gradient(device):
     x, w = torch.tensor([[-3, -1, 0, 2, 2.1]], device=device), torch.ones(1, 5, device=device)
     converted = convert(Function(functional.linear), INTEGER, calibration=[(x.clamp(-1, 2), w)])

@@ -120,6 +120,11 @@ class Convolution:
 
     def w_adjoint(self, grad: Tensor, x: Tensor, w: Tensor, key: str | None = None) -> Tensor:
         if key is None:
+            if x.is_cpu and w.shape[2:] == (1, 1) and not any(self.padding):
+                # With AVX2, PyTorch 2.11 overruns a buffer on few channels last, under a stride.
+                read = x[:, :, :: self.stride[0], :: self.stride[1]]
+                dense = Convolution((1, 1), self.padding, self.dilation, self.groups)
+                return dense._exact_adjoint(grad, read, w, 1)
             return self._exact_adjoint(grad, x, w, 1)
         # The sum runs over the batch, which therefore changes places with the channels.
         images = x.unflatten(1, (self.groups, -1)).transpose(0, 2).flatten(1, 2)
