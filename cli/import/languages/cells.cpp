@@ -58,9 +58,9 @@ std::string liberty_reader(const std::set<std::string>& wanted, std::span<const 
                            Workbench& workbench) {
   if (wanted.empty() || files.empty()) return {};
   std::string commands;
-  for (auto file = files.rbegin(); file != files.rend(); ++file) {
-    commands +=
-        fmt::format("read_liberty -overwrite -ignore_miss_func {}; ", workbench.link(*file));
+  for (const std::string& file : files) {
+    commands.insert(
+        0, fmt::format("read_liberty -overwrite -ignore_miss_func {}; ", workbench.link(file)));
   }
   commands += "delete *";
   for (const std::string& name : wanted) {

@@ -123,9 +123,17 @@ __device__ __forceinline__ void store_byte_terms(const std::uint32_t (&codes)[16
   }
 }
 
+// Five blocks leave Ampere's code one register short.
+#if __CUDA_ARCH__ >= 900
+constexpr int kPackingBlocks = 5;
+#else
+constexpr int kPackingBlocks = 4;
+#endif
+
 /// A thread encodes 16 bytes of every term of one position, in each of its turns.
 template <class Element, int kAbreast = 0>
-__global__ void __launch_bounds__(kPackThreads, kAbreast == Encoder::kAbreastInGlobal ? 2 : 5)
+__global__ void __launch_bounds__(kPackThreads,
+                                  kAbreast == Encoder::kAbreastInGlobal ? 2 : kPackingBlocks)
     pack_vectors(const __grid_constant__ Job job) {
   constexpr int kCount = kVectorBytes / sizeof(Element);
   constexpr bool kHasTable = kAbreast == Encoder::kAbreastInShared;
