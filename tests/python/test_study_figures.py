@@ -158,6 +158,8 @@ def test_a_design_whose_scores_are_not_finite_is_reported_as_such(tmp_path):
         study.search(3)
         study.write(tmp_path)
     assert "& not finite & not finite &" in (tmp_path / "table.tex").read_text()
+    for name in ("table.tex", "report.html"):
+        assert "not finite to not finite" not in (tmp_path / name).read_text()
     assert "No single multiplier is within 1%" in (tmp_path / "report.html").read_text()
 
 

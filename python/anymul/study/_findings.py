@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -166,6 +167,8 @@ class Findings:
 
     def _against_float(self, point: Point) -> str:
         gap, scale = point.difference(self.baseline, held_out=True), self.scale
+        if not math.isfinite(gap.mean):
+            return "Its difference from the float model is not finite."
         unit = " points" if scale is Scale.SHARE else scale.difference_unit
         mean, low, high = (scale.difference_text(value) for value in (gap.mean, gap.low, gap.high))
         verdict = ", so the two cannot be told apart" if is_tie(gap) else ""

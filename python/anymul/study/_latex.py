@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 
@@ -74,7 +75,8 @@ def table(findings: Findings, points: list[Point], *, held_out: bool) -> str:
             return [*cells, "", ""]
         gap = point.difference(baseline, held_out=held_out)
         mean, low, high = (_number(scale.difference_text(v)) for v in (gap.mean, gap.low, gap.high))
-        return [*cells, mean + r"\rlap{$^\dagger$}" * is_tie(gap), f"{low} to {high}"]
+        interval = f"{low} to {high}" if math.isfinite(gap.mean) else ""
+        return [*cells, mean + r"\rlap{$^\dagger$}" * is_tie(gap), interval]
 
     samples = (baseline.held_out if held_out else baseline.overall).samples
     note = (

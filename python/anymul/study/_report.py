@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import itertools
+import math
 from pathlib import Path
 
 import jinja2
@@ -43,6 +44,7 @@ def report(findings: Findings, plots: dict[str, bytes]) -> str:
     return pages.get_template("report.html").render(
         findings=findings,
         scale=scale,
+        is_finite=math.isfinite,
         pictures={
             name.removesuffix(".png"): base64.b64encode(content).decode()
             for name, content in plots.items()
