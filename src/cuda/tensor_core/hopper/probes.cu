@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kThreads, 1) repeat_kernel(void* sink) {
 }  // namespace
 
 double repeat_instruction(MathKind math, int processors, void* sink, Stream stream) {
-  with_math(math, [&]<MathKind kKind> {
+  with_math(math, [&]<MathKind kKind>() {
     if constexpr (!lifts_in_registers(kKind) && kKind != MathKind::f64) {
       launch(repeat_kernel<kKind>, {"wgmma ceiling", stream, processors, kThreads}, sink);
     }

@@ -106,7 +106,7 @@ void run_math(MathKind math, const Work& work, const DeviceInfo& device, Stream 
   const int clusters = std::min(tiling.count, std::max(device.processors / tiling.cluster, 1));
   const Pipeline pipeline{map_x(math, work), map_w(math, work),
                           shared_layout(math, work, ceil_div(tiling.count, clusters))};
-  with_math(math, [&]<MathKind kKind> {
+  with_math(math, [&]<MathKind kKind>() {
     if constexpr (kKind != MathKind::f64) {
       run<kKind>(pipeline, work, clusters * tiling.cluster, stream);
     }

@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 double repeat_instruction(MathKind math, int processors, void* sink, Stream stream) {
   const int blocks = 4 * processors;
-  with_math(math, [&]<MathKind kKind> {
+  with_math(math, [&]<MathKind kKind>() {
     if constexpr (!lifts_in_registers(kKind)) {
       launch(repeat_kernel<kKind>, {"mma ceiling", stream, blocks, kThreads}, sink);
     }
@@ -85,7 +85,7 @@ double repeat_instruction(MathKind math, int processors, void* sink, Stream stre
 
 void run_instrumented(MathKind math, const Work& work, WarpCycles* records) {
   const std::size_t bytes = shared_bytes(math, kTilePixels, kWarpFilters);
-  with_math(math, [&]<MathKind kKind> {
+  with_math(math, [&]<MathKind kKind>() {
     if constexpr (!lifts_in_registers(kKind)) {
       launch(instrumented_kernel<kKind>,
              {"instrumented GEMM", {}, work.tiling.count, kThreads, bytes, bytes}, work, records);

@@ -56,7 +56,7 @@ const Tier kMmaTier{kTensorCoreWays,
                     is_plain_w,
                     cycles,
                     [](MathKind math, const Work& work, const DeviceInfo& device, Stream stream) {
-                      with_math(math, [&]<MathKind kKind> { run<kKind>(work, device, stream); });
+                      with_math(math, [&]<MathKind kKind>() { run<kKind>(work, device, stream); });
                     },
                     /*reads_whole_vectors=*/true};
 
