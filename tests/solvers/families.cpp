@@ -415,8 +415,8 @@ Cases tiny_values() {
     for (const auto [x_first, w_first, count] :
          {std::array{0, 120, 128}, {120, 0, 128}, {0, 120, 8}}) {
       Case& test = cases.emplace_back(product(kind, {24, 384}, {384, 40}));
-      const auto fill = [&](int first, int size) {
-        const int exponents = first == 0 ? count : 8;
+      const auto fill = [&, tiny = count](int first, int size) {
+        const int exponents = first == 0 ? tiny : 8;
         std::vector<double> values = with_exponents(first, exponents, size / exponents, random);
         for (std::size_t i = 1; i < values.size(); ++i) {
           std::swap(values[i], values[random.bits() % (i + 1)]);

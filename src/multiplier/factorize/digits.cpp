@@ -104,7 +104,9 @@ struct Split {
   /// Every pair can move to a multiple of `grid` bits. A coarser grid has fewer phases, but more
   /// pairs. With a grid of 0, the spare bits lie where they happen to fit.
   Split(const std::vector<WideTerm>& terms, int grid) {
-    for (const auto& [x, w] : terms) {
+    for (const WideTerm& term : terms) {
+      const auto& x = term.x;
+      const auto& w = term.w;
       if (grid == 0) {
         add(loosest_digits_of(x, &Range::x_span), loosest_digits_of(w, &Range::w_span));
         continue;
