@@ -1,5 +1,5 @@
 // Times the GPU solvers' candidates, and prints the `GpuCosts` that predict those times best.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 // Winograd on the GPU: the input transform's bandwidth at the ends of a very large arena, and the
 // whole convolution's time, workspace and error over every output.
 #include <cuda_runtime_api.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,7 @@
 #include "array_job.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "anymul/error.hpp"
 #include "anymul/npy.hpp"

@@ -1,6 +1,6 @@
 #include "window_flags.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <limits>
 

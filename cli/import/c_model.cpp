@@ -1,6 +1,7 @@
 // The model is compiled into a program of its own, so that its faults cannot harm this one.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

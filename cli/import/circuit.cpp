@@ -1,6 +1,7 @@
 // From a circuit's files to the gates between its operands and its product.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,5 +1,6 @@
 // The strings of the built-in accumulators.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

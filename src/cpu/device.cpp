@@ -3,6 +3,7 @@
 #include "cpu/simd/targets.hpp"
 // Only after the choice of targets.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <hwy/targets.h>
 
 #include <atomic>

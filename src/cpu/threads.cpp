@@ -1,6 +1,6 @@
 #include "cpu/threads.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pthread.h>
 #include <sched.h>
 

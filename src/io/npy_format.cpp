@@ -1,6 +1,7 @@
 #include "io/npy_format.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 // A float product on a format's codes becomes one on plain floats. Those are the elements
 // themselves, or the factors of a multiplier that has few terms on them, for an exact product.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,7 +1,7 @@
 // Runs a product a piece at a time, so that its lifted weights and other copies keep to the limit.
 //
 // Pieces are equal, and share one kernel. So the last may overlap the one before it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>

@@ -1,7 +1,7 @@
 // Scales that change along the sum. Each slice of channels under one tap becomes a matrix product
 // of its own, whose epilogue applies the slice's scales, and a last pass adds the results. Slices
 // run in batches, as a further axis of groups.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,5 +1,6 @@
 // Products in formats: every candidate of every solver against the reference.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>

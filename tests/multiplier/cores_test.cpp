@@ -1,6 +1,6 @@
 // Each built-in against its definition, written a second time in the plainest way.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <functional>

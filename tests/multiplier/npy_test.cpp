@@ -1,6 +1,6 @@
 #include "anymul/npy.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

@@ -1,5 +1,6 @@
 // Tables in text as spreadsheets and data frames save them: headers, locales and cell formats.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <functional>

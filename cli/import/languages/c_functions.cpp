@@ -1,6 +1,7 @@
 #include "import/languages/c_functions.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>

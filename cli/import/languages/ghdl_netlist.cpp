@@ -2,6 +2,7 @@
 // and the `others` of a case. Its own netlist is right, so that is translated here, gate by gate.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

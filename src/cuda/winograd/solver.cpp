@@ -2,7 +2,7 @@
 // transform the products back.
 #include "cuda/winograd/solver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

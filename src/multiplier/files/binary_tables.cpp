@@ -1,6 +1,7 @@
 #include "multiplier/files/binary_tables.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <bit>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "multiplier/files/file_kind.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

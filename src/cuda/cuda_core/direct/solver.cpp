@@ -1,6 +1,6 @@
 #include "cuda/cuda_core/direct/solver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

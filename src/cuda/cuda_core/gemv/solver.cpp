@@ -1,6 +1,6 @@
 #include "cuda/cuda_core/gemv/solver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "cuda/cuda_core/lookup/solver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

@@ -1,6 +1,6 @@
 #include "cuda/tensor_core/hopper/own_sums.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "cuda/tensor_core/shared/choice.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace anymul::gpu {
 namespace {
