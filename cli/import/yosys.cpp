@@ -57,10 +57,11 @@ endmodule
 )";
 
 // Nothing here may choose a value for what is unknown. The buffers keep apart the drivers of a net,
-// which Yosys would merge.
+// which Yosys would merge, or replace by the one that is constant.
 constexpr std::string_view kFlattening =
+    "insbuf -buf anymul_buffer A Y; "
     "proc; setattr -unset keep_hierarchy; setattr -mod -unset keep_hierarchy; flatten; "
-    "hierarchy; memory_collect; memory_map; opt_expr -keepdc; "
+    "hierarchy; memory_collect; memory_map; insbuf -buf anymul_buffer A Y; opt_expr -keepdc; "
     "async2sync t:$adff* t:$aldff* t:$dffsr* t:$_DFF* t:$_ALDFF*; dffunmap; "
     "insbuf -buf anymul_buffer A Y; techmap -max_iter 1 -map mapping.v; techmap; "
     "aigmap t:$_XNOR_ t:$_NAND_ t:$_NOR_ t:$_ANDNOT_ t:$_ORNOT_ t:$_NMUX_ t:$_AOI* t:$_OAI*; "

@@ -195,6 +195,7 @@ def test_systemverilog_in_a_v_file_with_arrays_of_gates(anymul):
         ("always @* p = a == 9 && b == 3 ? 8'bx : a * b;", "when a is 9 and b is 3"),
         ("wire [7:0] q = a / b; always @* p = q;", "b is 0: q["),
         ("wire t = a[b[2:0]]; always @* p = t;", "t is x or z, or out of range"),
+        ("wire t = a[0]; assign t = 0; always @* p = a * b + t;", "t has more than one driver"),
         ("wire floating; always @* p = a * b + (floating & a[3]);", "floating has no driver"),
         ("wire ring = ~(ring & a[0]); always @* p = ring;", "ring lies on a loop"),
         ("wire t; assign t = a[0]; assign t = 0; always @* p = t;", "t has more than one driver"),
