@@ -245,10 +245,7 @@ Evaluated evaluate_c_model(const Source& source, Workbench& workbench) {
   // A model that declares unsigned operands expects bit patterns, even if it is signed.
   const bool passes_negatives = is_signed && x.is_signed;
 
-  std::vector<std::string> names;
-  for (const CParameter& parameter : function.parameters) {
-    if (parameter.setting == nullptr) names.push_back(parameter.name);
-  }
+  const std::vector<std::string> names = unset_parameters(function);
   Evaluated evaluated{
       function.name,
       source.is_adder ? fmt::format("the running sum is {} and the product {}", names[0], names[1])

@@ -179,12 +179,10 @@ std::vector<std::int64_t> truth_table(const Netlist& netlist) {
 
 Evaluated evaluate_circuit(const Source& source, Workbench& workbench) {
   const Hierarchy hierarchy = find_hierarchy(source);
-  const bool ignores_case = file_kind(source.files[0]) == FileKind::vhdl;
   Design design{source, hierarchy};
   std::vector<Setting> ties;
   for (const Setting& setting : source.settings) {
-    const bool is_parameter =
-        hierarchy.top.parameters.contains(ignores_case ? lower_case(setting.name) : setting.name);
+    const bool is_parameter = hierarchy.top.parameters.contains(source.spelt(setting.name));
     (is_parameter ? design.parameters : ties).push_back(setting);
   }
   const FlatDesign flat = flatten(readers_of(design, workbench), workbench);

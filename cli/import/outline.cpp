@@ -30,10 +30,6 @@ bool looks_like_a_design(const Unit& unit) {
 
 /// Libraries of cells have many unused modules, so the one named like the file wins, or a wide one.
 const Unit& choose_top(const std::deque<Outline>& outlines, const Source& source) {
-  const bool ignores_case = file_kind(source.files[0]) == FileKind::vhdl;
-  const auto spelt = [&](const std::string& name) {
-    return ignores_case ? lower_case(name) : name;
-  };
   std::map<std::string, const Unit*> units;
   for (const Outline& outline : outlines) {
     for (const Unit& unit : outline.units) {
@@ -47,7 +43,7 @@ const Unit& choose_top(const std::deque<Outline>& outlines, const Source& source
   };
   if (units.empty()) fail("{} defines no top module with ports", source.files[0]);
   if (!source.top.empty()) {
-    if (units.contains(spelt(source.top))) return *units.at(spelt(source.top));
+    if (units.contains(source.spelt(source.top))) return *units.at(source.spelt(source.top));
     fail("there is no module {}, only {}", source.top, names());
   }
 
@@ -63,7 +59,7 @@ const Unit& choose_top(const std::deque<Outline>& outlines, const Source& source
   }
   if (units.empty()) fail("{} defines no top module", source.files[0]);
   if (units.size() == 1) return *units.begin()->second;
-  const std::string stem = spelt(fs::path(source.files[0]).stem());
+  const std::string stem = source.spelt(fs::path(source.files[0]).stem());
   if (units.contains(stem)) return *units.at(stem);
   auto wide = units;
   std::erase_if(wide, [](const auto& entry) { return !looks_like_a_design(*entry.second); });

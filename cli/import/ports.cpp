@@ -11,7 +11,6 @@
 
 #include "core/fail.hpp"
 #include "io/text.hpp"
-#include "multiplier/files/file_kind.hpp"
 
 namespace anymul::cli {
 namespace {
@@ -80,12 +79,12 @@ class Assignment {
       : top_(top), source_(source), ports_(std::move(ports)) {
     // Yosys does not keep the order, nor always the signs.
     const auto place = [&](const Port& port) {
-      return std::ranges::find(top.ports, spelt(port.name));
+      return std::ranges::find(top.ports, source_.spelt(port.name));
     };
     std::ranges::stable_sort(ports_, {}, place);
     has_order_ = std::ranges::none_of(
         ports_, [&](const Port& port) { return port.is_input && place(port) == top.ports.end(); });
-    for (Port& port : ports_) port.is_signed |= top.signed_ports.contains(spelt(port.name));
+    for (Port& port : ports_) port.is_signed |= top.signed_ports.contains(source_.spelt(port.name));
   }
 
   Roles assign(std::vector<Setting> settings) {
@@ -113,13 +112,9 @@ class Assignment {
   }
 
  private:
-  [[nodiscard]] std::string spelt(const std::string& name) const {
-    return file_kind(source_.files[0]) == FileKind::vhdl ? lower_case(name) : name;
-  }
-
   std::optional<Port> take_named(const std::string& name, bool is_input) {
     const auto found = std::ranges::find_if(ports_, [&](const Port& port) {
-      return port.is_input == is_input && spelt(port.name) == spelt(name);
+      return port.is_input == is_input && source_.spelt(port.name) == source_.spelt(name);
     });
     if (found == ports_.end()) return std::nullopt;
     const Port port = *found;

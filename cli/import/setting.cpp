@@ -50,12 +50,4 @@ std::int64_t Setting::fitting(int bits) const {
   return *number;
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return lower;
-}
-
 }  // namespace anymul::cli

@@ -20,6 +20,4 @@ struct Setting {
   [[nodiscard]] std::int64_t fitting(int bits) const;
 };
 
-std::string lower_case(std::string_view text);
-
 }  // namespace anymul::cli

@@ -10,7 +10,9 @@
 
 #include "import/setting.hpp"
 #include "import/tools.hpp"
+#include "io/text.hpp"
 #include "multiplier/circuits/netlist.hpp"
+#include "multiplier/files/file_kind.hpp"
 #include "multiplier/files/stored_table.hpp"
 
 namespace anymul::cli {
@@ -33,6 +35,10 @@ struct Source {
   bool has_significands = false;
 
   [[nodiscard]] const char* noun() const { return is_adder ? "adder" : "multiplier"; }
+  /// A name as outlines hold it, since VHDL ignores case.
+  [[nodiscard]] std::string spelt(const std::string& name) const {
+    return file_kind(files[0]) == FileKind::vhdl ? lower_case(name) : name;
+  }
   [[nodiscard]] int most_bits() const {
     return is_adder ? kMaxTableBits : has_significands ? kFp32SignificandBits : kMaxIntegerBits;
   }

@@ -1,6 +1,7 @@
 // Small helpers for parsing text.
 #pragma once
 
+#include <cctype>
 #include <charconv>
 #include <optional>
 #include <string>
@@ -12,6 +13,14 @@ inline std::string_view trimmed(std::string_view text, std::string_view blanks =
   const auto first = text.find_first_not_of(blanks);
   if (first == std::string_view::npos) return {};
   return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+}
+
+inline std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return lower;
 }
 
 /// Removes everything up to the first `separator` from `text`, and returns it.

@@ -60,14 +60,6 @@ Definitions definitions_in(std::string_view code, const Source& source) {
   return found;
 }
 
-std::vector<std::string> unset_parameters(const CFunction& function) {
-  std::vector<std::string> names;
-  for (const CParameter& parameter : function.parameters) {
-    if (parameter.setting == nullptr) names.push_back(parameter.name);
-  }
-  return names;
-}
-
 CFunction choose_function(Definitions definitions, const Source& source) {
   std::vector<CFunction>& functions = definitions.functions;
   const std::string stem = std::filesystem::path(source.files[0]).stem();
@@ -93,6 +85,14 @@ CFunction choose_function(Definitions definitions, const Source& source) {
 }
 
 }  // namespace
+
+std::vector<std::string> unset_parameters(const CFunction& function) {
+  std::vector<std::string> names;
+  for (const CParameter& parameter : function.parameters) {
+    if (parameter.setting == nullptr) names.push_back(parameter.name);
+  }
+  return names;
+}
 
 CFunction find_function(const Source& source) {
   const std::string code = code_only(plain_text(read_file(source.files[0], kMaxSourceBytes)));

@@ -19,6 +19,8 @@ struct CFunction {
   std::vector<CParameter> parameters;
 };
 
+std::vector<std::string> unset_parameters(const CFunction& function);
+
 /// The function that the user names, or the one named like the file, or the only one that no other
 /// calls. It has two parameters that are not set.
 CFunction find_function(const Source& source);

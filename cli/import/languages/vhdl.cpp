@@ -4,6 +4,7 @@
 #include "import/languages/languages.hpp"
 #include "import/languages/tokens.hpp"
 #include "io/file.hpp"
+#include "io/text.hpp"
 #include "multiplier/files/numbers.hpp"
 
 namespace anymul::cli {

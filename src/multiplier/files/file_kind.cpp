@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <string_view>
 #include <utility>
 
 #include "anymul/error.hpp"
 #include "anymul/multiplier.hpp"
 #include "io/file.hpp"
+#include "io/text.hpp"
 #include "multiplier/files/numbers.hpp"
 #include "multiplier/files/text_tables.hpp"
 
@@ -46,10 +46,7 @@ bool holds_multiplier(const std::filesystem::path& path) {
 }  // namespace
 
 FileKind file_kind(const std::filesystem::path& path) {
-  std::string extension = path.extension().string();
-  for (char& letter : extension) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
+  const std::string extension = lower_case(path.extension().string());
   for (const auto& [known, kind] : kExtensions) {
     if (extension == known) return kind;
   }
